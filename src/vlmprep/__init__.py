@@ -1,0 +1,1 @@
+"""Convert chat datasets to Energon shards, and check them against the training encoders."""

@@ -1,0 +1,74 @@
+"""The ChatML conversation of a stored sample, read the way Megatron-Bridge reads it."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from vlmprep.sample import Message
+
+ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
+TAG = re.compile("<(image|video)>")
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+
+Part = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+
+
+def parse_conversation(payload: Any) -> Conversation:
+    """Read a `json` member, or its parsed value. Raises ValueError where Bridge would raise."""
+    if isinstance(payload, str | bytes):
+        try:
+            payload = json.loads(payload)
+            # Half a surrogate pair is valid JSON, but no tokenizer takes it.
+            json.dumps(payload, ensure_ascii=False).encode()
+        except RecursionError:
+            raise ValueError("the JSON is nested too deeply") from None
+    tools = None
+    if isinstance(payload, dict):
+        tools = payload.get("tools")
+        names = [name for name in ("conversations", "messages", "conversation") if name in payload]
+        payload = payload[names[0]] if names else None
+    if tools is not None and not (isinstance(tools, list) and all(isinstance(t, dict) for t in tools)):
+        raise ValueError("'tools' is not a list of objects")
+    if not isinstance(payload, list) or not payload:
+        raise ValueError("there is no list of turns")
+    return Conversation([_message(turn) for turn in payload], tools)
+
+
+def _message(turn: Any) -> Message:
+    if not isinstance(turn, dict) or not isinstance(role := turn.get("from", turn.get("role")), str):
+        raise ValueError("a turn has neither 'role' nor 'from'")
+    if "from" not in turn:
+        return {"content": ""} | turn
+    rest = {name: value for name, value in turn.items() if name not in ("from", "value")}
+    return rest | {"role": _SHAREGPT_ROLES.get(role, role), "content": turn.get("value", "")}
+
+
+def parts_of(content: Any) -> list[Part]:
+    """A turn's content as typed parts, in the order written. Tags count only in a plain string."""
+    if isinstance(content, list):
+        return [part for part in content if isinstance(part, dict)]
+    if not isinstance(content, str):
+        return []
+    pieces = TAG.split(content)  # text, kind, text, kind, ..., text
+    return [
+        {"type": piece} if index % 2 else {"type": "text", "text": piece}
+        for index, piece in enumerate(pieces)
+        if piece
+    ]
+
+
+def is_media(part: Part) -> bool:
+    return part.get("type") in ("image", "video")
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in parts_of(content) if isinstance(part.get("text"), str))

@@ -1,0 +1,1 @@
+"""Plans, chunks, receipts and Slurm."""

@@ -1,0 +1,10 @@
+"""Bounds on untrusted input. docs/your-own-dataset.md states them."""
+
+MAX_ROW_BYTES = 256 * 2**20
+MAX_NESTING = 64
+MAX_MEDIA_PER_ROW = 4096
+MAX_FRAMES_PER_CLIP = 10_000_000
+# Above this, Pillow warns of a decompression bomb in the trainer.
+MAX_PIXELS = 89_478_485
+MAX_IMAGE_BYTES = 256 * 2**20
+MAX_CLIP_BYTES = 32 * 2**30

@@ -1,0 +1,53 @@
+"""Which frames to keep, and how large. Pure arithmetic."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+
+
+def choose_frames(
+    times: Sequence[float], start: float, end: float, fps: float, most: int | None, temporal_patch: int
+) -> list[int]:
+    """Indices into the ascending `times` that sample `start <= time < end` at `fps`.
+
+    Above `most` frames, they are spread over the whole range. The count is a multiple of
+    `temporal_patch`, unless `most` is smaller than one patch.
+    """
+    # A range that falls between two frames shows the one on screen.
+    stop = max(bisect_left(times, end - 1e-6), 1)
+    first = min(bisect_left(times, start - 1e-6), stop - 1)
+    instants = max(1, math.ceil((end - start) * fps - 1e-6))
+    cap = whole_patches(most, temporal_patch) if most else stop - first + temporal_patch
+    if instants <= cap:
+        wanted = [start + index / fps for index in range(instants)]
+    elif stop - first <= cap:
+        wanted = list(times[first:stop])
+    else:
+        step = (times[stop - 1] - times[first]) / max(cap - 1, 1)
+        wanted = [times[first] + index * step for index in range(cap)]
+    chosen = sorted({_nearest(times, instant, first, stop) for instant in wanted})
+    # The last frame fills the last patch: it is new to the model, where a repeat would not be.
+    return chosen + [stop - 1] * min(-len(chosen) % temporal_patch, cap - len(chosen))
+
+
+def _nearest(times: Sequence[float], instant: float, first: int, stop: int) -> int:
+    after = bisect_left(times, instant, first, stop - 1)
+    before = max(after - 1, first)
+    return before if instant - times[before] <= times[after] - instant + 1e-9 else after
+
+
+def whole_patches(frames: int, temporal_patch: int) -> int:
+    """The most frames, up to `frames`, that leave no patch half empty."""
+    return frames - frames % temporal_patch or frames
+
+
+def size_within(width: int, height: int, pixels: float) -> tuple[int, int]:
+    """The size with this shape and at most `pixels`. Never larger; even, when smaller."""
+    if width * height <= pixels:
+        return width, height
+    scale = math.sqrt(pixels / (width * height))
+
+    def scaled(side: int) -> int:
+        return min(side, max(2, int(side * scale + 1e-6) // 2 * 2))
+
+    return scaled(width), scaled(height)

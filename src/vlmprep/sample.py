@@ -1,0 +1,161 @@
+"""The vocabulary: a row as its source gives it, and the sample or reject that it becomes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+SPLITS = ("train", "val", "test")
+
+Message = dict[str, Any]
+"""One turn: `role` and `content`, and for tool use also `tool_calls`, `tool_call_id` or `name`."""
+
+MediaRef = str | bytes
+"""A path under a media root, or the content of the file."""
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A video that a row names: a file, a folder of frames, or a list of frames."""
+
+    source: MediaRef | tuple[MediaRef, ...]
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+    name: str = ""
+    """The file name of inline content, where the source gives one."""
+
+
+@dataclass
+class Row:
+    """A conversation and the media that its `<image>` and `<video>` tags stand for."""
+
+    messages: list[Message]
+    images: Sequence[MediaRef] = ()
+    clips: Sequence[Clip] = ()
+    tools: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a row stands in its source."""
+
+    file: str
+    row: int
+    line: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"file": self.file, "row": self.row} | ({"line": self.line} if self.line else {})
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An encoded image that the trainer sees as it is meant to be seen."""
+
+    data: bytes
+    width: int
+    height: int
+
+
+@dataclass
+class Video:
+    """JPEG frames of one size. Timestamps are seconds from `start_seconds`."""
+
+    frames: list[bytes]
+    width: int
+    height: int
+    timestamps: list[float]
+    clip: str
+    start_seconds: float
+    duration: float
+    source_fps: float
+
+
+@dataclass
+class Sample:
+    key: str
+    id: str | None
+    origin: Origin
+    messages: list[Message]
+    images: list[Picture] = field(default_factory=list)
+    videos: list[Video] = field(default_factory=list)
+    tools: list[dict[str, Any]] | None = None
+    repairs: list[str] = field(default_factory=list)
+
+
+class Reason(StrEnum):
+    """Why a row was rejected."""
+
+    MALFORMED_ROW = "malformed_row"
+    OVER_LIMIT = "over_limit"
+    MISSING_MEDIA = "missing_media"
+    UNSAFE_PATH = "unsafe_path"
+    REMOTE_MEDIA = "remote_media"
+    BROKEN_IMAGE = "broken_image"
+    BROKEN_VIDEO = "broken_video"
+    DECODE_TIMEOUT = "decode_timeout"
+    DECODER_CRASH = "decoder_crash"
+    BAD_TIME_RANGE = "bad_time_range"
+    MORE_TAGS_THAN_MEDIA = "more_tags_than_media"
+    MISPLACED_TAG = "misplaced_tag"
+    UNKNOWN_ROLE = "unknown_role"
+    NO_ANSWER = "no_answer"
+    CONTROL_TOKEN = "control_token"
+    OVER_BUDGET = "over_budget"
+
+
+MEDIA_REASONS = frozenset(
+    {
+        Reason.MISSING_MEDIA,
+        Reason.BROKEN_IMAGE,
+        Reason.BROKEN_VIDEO,
+        Reason.DECODE_TIMEOUT,
+        Reason.DECODER_CRASH,
+    }
+)
+"""Rejects that restoring or replacing a media file can cure."""
+
+
+class Repair(StrEnum):
+    """What was changed in a row, or is worth knowing about it."""
+
+    TAGS_PREPENDED = "tags_prepended"
+    IMAGE_TAG_FOR_VIDEO = "image_tag_for_video"
+    TEXT_TAG_ESCAPED = "text_tag_escaped"
+    LEADING_NEWLINE_STRIPPED = "leading_newline_stripped"
+    EXIF_ORIENTATION_APPLIED = "exif_orientation_applied"
+    TRANSPARENCY_ON_WHITE = "transparency_on_white"
+    SCALED_TO_8_BIT = "scaled_to_8_bit"
+    ASPECT_RATIO_PADDED = "aspect_ratio_padded"
+    FIRST_FRAME_TAKEN = "first_frame_taken"
+    IMAGES_SHRUNK = "images_shrunk"
+    FRAMES_SHRUNK = "frames_shrunk"
+    FRAMES_THINNED = "frames_thinned"
+    TURNS_REMOVED = "turns_removed"
+    HDR_NOT_TONE_MAPPED = "hdr_not_tone_mapped"
+    PIXEL_BOXES_MAY_BE_STALE = "pixel_boxes_may_be_stale"
+
+
+class BadRow(Exception):
+    """This row can't be saved. Any other exception means a broken environment, and fails the chunk."""
+
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def about(self, name: str) -> "BadRow":
+        """The same fault, naming the file that has it."""
+        return BadRow(self.reason, f"{name}: {self.detail}")
+
+
+@dataclass(frozen=True)
+class Reject:
+    id: str | None
+    origin: Origin
+    reason: Reason
+    detail: str
+
+    def to_json(self) -> dict[str, Any]:
+        # A file name that is not valid Unicode must not stop the line from being written.
+        detail = self.detail[:2000].encode(errors="backslashreplace").decode()
+        return {"id": self.id, "source": self.origin.to_json(), "reason": self.reason, "detail": detail}

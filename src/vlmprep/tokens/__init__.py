@@ -1,0 +1,1 @@
+"""What a sample costs, and what the trainer does with it."""

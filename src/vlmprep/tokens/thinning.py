@@ -1,0 +1,11 @@
+"""The frames that vlmprep's encoders give the model. Shared by the encoders and their token counts."""
+
+UNSTATED_FPS = 2.0
+"""The rate assumed for stored frames that have no timestamps."""
+
+
+def frames_to_train_on(stored: int, most: int | None, temporal_patch: int) -> list[int]:
+    """Indices of stored frames: thinned evenly to `most`, the last repeated to fill its patch."""
+    kept = stored if most is None or stored <= most else max(most - most % temporal_patch, 1)
+    indices = [index * (stored - 1) // max(kept - 1, 1) for index in range(kept)]
+    return indices + indices[-1:] * (-kept % temporal_patch)
