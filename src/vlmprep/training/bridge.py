@@ -1,0 +1,68 @@
+"""The task-encoder config that puts vlmprep's Qwen-VL encoder into a Megatron-Bridge recipe."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from megatron.bridge.data.builders.energon import EnergonTaskEncoderConfig
+from megatron.energon.epathlib import EPath
+from transformers import AutoProcessor
+
+from vlmprep.budget import Budget
+from vlmprep.errors import UsageError
+from vlmprep.training import CRUDE_CONFIG
+from vlmprep.training.qwen_encoder import QwenVLTaskEncoder
+
+
+@dataclass(kw_only=True)
+class QwenVLEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
+    """Its fields are named as in Bridge's own Qwen-VL config, so that the same overrides work.
+
+    The sequence length, packing and padding come from the dataset's config.
+    """
+
+    supports_native_packing = True
+
+    hf_processor_path: str
+    hf_processor_revision: str | None = None
+    min_pixels: int | None = Budget.min_pixels
+    max_pixels: int | None = Budget.max_pixels
+    max_num_images: int | None = Budget.max_num_images
+    max_num_frames: int | None = Budget.max_num_frames
+    max_visual_tokens: int | None = Budget.max_visual_tokens
+
+    def validate_dataset(self, dataset_config: Any) -> None:
+        self._budget(dataset_config)
+        if dataset_config.enable_in_batch_packing and not dataset_config.defer_in_batch_packing_to_step:
+            raise UsageError(
+                "vlmprep's encoder does not pack within a batch. Set packing_buffer_size in place of "
+                "enable_in_batch_packing, or set defer_in_batch_packing_to_step."
+            )
+
+    def build_task_encoder(self, dataset_config: Any) -> QwenVLTaskEncoder:
+        # Bridge's builder reads `dataset_kwargs` after this call. Its dataset.yaml would hide the timestamps.
+        if (EPath(dataset_config.path) / ".nv-meta" / CRUDE_CONFIG).is_file():
+            dataset_config.dataset_kwargs.setdefault("dataset_config", CRUDE_CONFIG)
+        processor = AutoProcessor.from_pretrained(
+            self.hf_processor_path, revision=self.hf_processor_revision, trust_remote_code=False
+        )
+        return QwenVLTaskEncoder(
+            processor,
+            self._budget(dataset_config),
+            pad_to_multiple_of=(
+                dataset_config.in_batch_packing_pad_to_multiple_of
+                if dataset_config.packing_buffer_size
+                else dataset_config.pad_to_multiple_of
+            ),
+            pad_to_seq_length=dataset_config.pad_to_max_length,
+        )
+
+    def _budget(self, dataset_config: Any) -> Budget:
+        return Budget(
+            seq_length=dataset_config.seq_length,
+            min_pixels=self.min_pixels,
+            max_pixels=self.max_pixels,
+            max_num_images=self.max_num_images,
+            max_num_frames=self.max_num_frames,
+            max_visual_tokens=self.max_visual_tokens,
+            packing_buffer_size=dataset_config.packing_buffer_size,
+        )

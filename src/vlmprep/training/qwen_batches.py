@@ -1,0 +1,70 @@
+"""Lay Qwen-VL sequences out as Megatron-Bridge's training steps read them: padded, or packed in one row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+from vlmprep.training.sequence import IGNORE_LABEL, TokenSequence, media_tensors, pad
+
+
+@dataclass
+class VisualInputs:
+    """Bridge's steps move each attribute to the GPU, and then call `normalized_for_model`."""
+
+    pixel_values: torch.Tensor | None = None
+    image_grid_thw: torch.Tensor | None = None
+    pixel_values_videos: torch.Tensor | None = None
+    video_grid_thw: torch.Tensor | None = None
+    second_per_grid_ts: torch.Tensor | None = None
+
+    def normalized_for_model(self) -> dict[str, torch.Tensor]:
+        """Keyword arguments for the model."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def padded_batch(sequences: Sequence[TokenSequence], width: int, processor: Any) -> dict[str, Any]:
+    """One row of `width` tokens for each sequence."""
+    batch = _lay_out(sequences, [width] * len(sequences), processor, torch.stack)
+    lengths = torch.tensor([len(sequence) for sequence in sequences])
+    return batch | {"attention_mask": (torch.arange(width) < lengths[:, None]).long()}
+
+
+def packed_batch(sequences: Sequence[TokenSequence], widths: list[int], processor: Any) -> dict[str, Any]:
+    """One row, in which each sequence takes its width. Attention is kept apart by the boundaries."""
+    batch = _lay_out(sequences, widths, processor, lambda rows: torch.cat(rows)[None])
+    lengths = [len(sequence) for sequence in sequences]
+    for side in ("q", "kv"):
+        batch[f"cu_seqlens_{side}"] = _boundaries(lengths)
+        batch[f"cu_seqlens_{side}_padded"] = None if widths == lengths else _boundaries(widths)
+        batch[f"max_seqlen_{side}"] = torch.tensor(max(widths), dtype=torch.int32)
+    return batch | {"attention_mask": None, "total_tokens": sum(widths)}
+
+
+def _lay_out(
+    sequences: Sequence[TokenSequence],
+    widths: list[int],
+    processor: Any,
+    join: Callable[[list[torch.Tensor]], torch.Tensor],
+) -> dict[str, Any]:
+    rows = list(zip(sequences, widths, strict=True))
+    ids = join([pad(sequence.ids, width, processor.tokenizer.pad_token_id) for sequence, width in rows])
+    labels = join([pad(sequence.labels, width, IGNORE_LABEL) for sequence, width in rows])
+    seconds = [value for sequence in sequences for value in sequence.seconds_per_grid]
+    return {
+        "input_ids": ids,
+        "labels": labels,
+        "loss_mask": (labels != IGNORE_LABEL).float(),
+        "position_ids": join([torch.arange(width) for width in widths]),
+        # The models of transformers derive their 3D positions from this.
+        "mm_token_type_ids": (ids == processor.image_token_id) + 2 * (ids == processor.video_token_id),
+        "visual_inputs": VisualInputs(
+            **media_tensors(sequences), second_per_grid_ts=torch.tensor(seconds) if seconds else None
+        ),
+    }
+
+
+def _boundaries(lengths: list[int]) -> torch.Tensor:
+    return torch.tensor([0, *accumulate(lengths)], dtype=torch.int32)

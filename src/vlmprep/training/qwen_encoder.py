@@ -1,0 +1,85 @@
+"""The Energon task encoder for Qwen3-VL, Qwen2.5-VL and Qwen2-VL."""
+
+from typing import Any
+
+from megatron.energon import stateless
+
+from vlmprep.budget import Budget
+from vlmprep.errors import UsageError
+from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample
+from vlmprep.training.families import QWEN
+from vlmprep.training.metadata import sample_metadata
+from vlmprep.training.qwen_batches import packed_batch, padded_batch
+
+
+class QwenVLTaskEncoder(ChatTaskEncoder):
+    """Packs when the budget has a `packing_buffer_size`. Give Energon the same one, and a batch size of 1.
+
+    `pad_to_multiple_of` rounds up the width of a padded batch, and of each sequence in a pack.
+    """
+
+    family = QWEN
+
+    def __init__(
+        self,
+        processor: Any,
+        budget: Budget | None = None,
+        *,
+        pad_to_multiple_of: int = 1,
+        pad_to_seq_length: bool = False,
+    ) -> None:
+        super().__init__(processor, budget)
+        seq_length = self.budget.seq_length
+        if pad_to_multiple_of < 1:
+            raise UsageError(f"pad_to_multiple_of is {pad_to_multiple_of}. Give a number above 0.")
+        if pad_to_seq_length and seq_length is None:
+            raise UsageError("pad_to_seq_length needs a length. Give the budget a seq_length.")
+        if self.budget.packing_buffer_size and seq_length and seq_length % pad_to_multiple_of:
+            raise UsageError(
+                f"Packed sequences are padded to a multiple of {pad_to_multiple_of}. "
+                f"Make seq_length ({seq_length}) one too."
+            )
+        self.pad_to_multiple_of = pad_to_multiple_of
+        self.pad_to_seq_length = pad_to_seq_length
+
+    def select_samples_to_pack(self, samples: list[EncodedSample]) -> list[list[EncodedSample]]:
+        """Longest first, each into the first pack that has room."""
+        if not (self.budget.packing_buffer_size and self.budget.seq_length):
+            raise UsageError(
+                "Energon is packing, but the budget has no packing_buffer_size. Give it the same."
+            )
+        packs: list[list[EncodedSample]] = []
+        rooms: list[int] = []
+        for sample in sorted(samples, key=lambda sample: -self._width(len(sample.sequences[0]))):
+            width = self._width(len(sample.sequences[0]))
+            index = next((index for index, room in enumerate(rooms) if width <= room), len(packs))
+            if index == len(packs):
+                packs.append([])
+                rooms.append(self.budget.seq_length)
+            packs[index].append(sample)
+            rooms[index] -= width
+        return packs
+
+    @stateless  # type: ignore[untyped-decorator]
+    def pack_selected_samples(self, samples: list[EncodedSample]) -> EncodedSample:
+        return EncodedSample(
+            **sample_metadata(samples[0]),
+            sample_keys=[key for sample in samples for key in sample.sample_keys],
+            sequences=[sequence for sample in samples for sequence in sample.sequences],
+        )
+
+    def collate(self, samples: list[EncodedSample]) -> dict[str, Any]:
+        sequences = [sequence for sample in samples for sequence in sample.sequences]
+        widths = [self._width(len(sequence)) for sequence in sequences]
+        full_width = self.budget.seq_length if self.pad_to_seq_length else None
+        if not self.budget.packing_buffer_size:
+            return padded_batch(sequences, full_width or max(widths), self.processor)
+        if len(samples) > 1:
+            raise UsageError(f"A pack is a whole batch, but the batch size is {len(samples)}. Make it 1.")
+        if full_width:
+            widths[-1] += full_width - sum(widths)
+        return packed_batch(sequences, widths, self.processor)
+
+    def _width(self, length: int) -> int:
+        width = length + -length % self.pad_to_multiple_of
+        return min(width, self.budget.seq_length or width)

@@ -1,0 +1,112 @@
+"""Turn an example into tokens and pixels with a transformers processor."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from vlmprep.budget import Budget
+from vlmprep.tokens.thinning import UNSTATED_FPS, frames_to_train_on
+from vlmprep.training.example import Example, Frames
+from vlmprep.training.families import KIMI, Family
+from vlmprep.training.prompt import render_prompt
+from vlmprep.training.sequence import MEDIA_FIELDS, MediaItem, TokenSequence
+from vlmprep.training.supervision import supervised_mask
+
+# Processors take a time only as a frame number over a rate. At this rate, the number is milliseconds.
+_TICKS_PER_SECOND = 1000
+
+
+def tokenize(example: Example, processor: Any, family: Family, budget: Budget) -> TokenSequence:
+    """The whole sequence, before any cut. Raises ValueError for an example that can't be trained on."""
+    prompt = render_prompt(example, processor)
+    patch = processor.video_processor.temporal_patch_size
+    choices = [frames_to_train_on(len(v.images), budget.max_num_frames, patch) for v in example.videos]
+    videos = [_pick(video, chosen) for video, chosen in zip(example.videos, choices, strict=True)]
+    output = processor(
+        text=[prompt],
+        images=example.images or None,
+        videos=[video.images for video in videos] or None,
+        images_kwargs={"size": _image_size(processor, budget)} if family.sized_by_budget else {},
+        videos_kwargs={"do_sample_frames": False, "video_metadata": [_metadata(v) for v in videos]},
+        add_special_tokens=False,
+        return_offsets_mapping=True,
+        return_text_replacement_offsets=True,
+        return_tensors="pt",
+    )
+    ids = output["input_ids"][0]
+    supervised = supervised_mask(ids.tolist(), processor.tokenizer, family)
+    if not supervised.any():
+        raise ValueError(
+            f"The chat template starts no answer with {family.answer_markers[-1]!r}. "
+            f"Use the template that comes with {family.name}."
+        )
+    seconds = []
+    if "second_per_grid_ts" in output:
+        seconds = [
+            patch * _frame_interval(v, chosen) for v, chosen in zip(example.videos, choices, strict=True)
+        ]
+    # Kimi gives each chunk of frames a grid of its own.
+    video_grids = [math.ceil(len(chosen) / patch) if family is KIMI else 1 for chosen in choices]
+    grid_counts = {"image": [1] * len(example.images), "video": video_grids}
+    return TokenSequence(ids, supervised, _locate_media(output, grid_counts, processor, family), seconds)
+
+
+def _pick(video: Frames, indices: list[int]) -> Frames:
+    return Frames([video.images[i] for i in indices], [video.timestamps[i] for i in indices])
+
+
+def _image_size(processor: Any, budget: Budget) -> dict[str, int]:
+    own = processor.image_processor.size
+    return {
+        "shortest_edge": budget.min_pixels or own["shortest_edge"],
+        "longest_edge": budget.max_pixels or own["longest_edge"],
+    }
+
+
+def _metadata(video: Frames) -> dict[str, Any]:
+    return {
+        "total_num_frames": len(video.images),
+        "fps": _TICKS_PER_SECOND,
+        "frames_indices": [round(seconds * _TICKS_PER_SECOND) for seconds in video.timestamps],
+    }
+
+
+def _frame_interval(video: Frames, chosen: list[int]) -> float:
+    """Mean seconds between the chosen frames, not counting repeats that only fill a patch."""
+    span = video.timestamps[chosen[-1]] - video.timestamps[chosen[0]]
+    return span / (len(set(chosen)) - 1) if span > 0 else 1 / UNSTATED_FPS
+
+
+def _locate_media(
+    output: Any, grid_counts: dict[str, list[int]], processor: Any, family: Family
+) -> list[MediaItem]:
+    ids = output["input_ids"][0].tolist()
+    first_characters, end_characters = output["offset_mapping"][0].T.tolist()
+    opener, closer = processor.tokenizer.convert_tokens_to_ids([family.media_start, family.media_end])
+    placeholders = {"image": processor.image_token_id, "video": processor.video_token_id}
+    tensors = {kind: _item_tensors(output, kind, counts) for kind, counts in grid_counts.items()}
+    items = []
+    for replacement in output["text_replacement_offsets"][0]:
+        kind, (first_character, end_character) = replacement["type"], replacement["new_span"]
+        start = bisect_right(end_characters, first_character)
+        end = bisect_left(first_characters, end_character)
+        if ids[end : end + 1] == [closer]:  # The template has put markers around the placeholder.
+            start = next(index for index in range(start - 1, -1, -1) if ids[index] == opener)
+            end += 1
+        pixels, grids = next(tensors[kind])
+        count = ids[start:end].count(placeholders[kind])
+        items.append(
+            MediaItem(kind=kind, start=start, end=end, visual_tokens=count, pixels=pixels, grids=grids)
+        )
+    return items
+
+
+def _item_tensors(
+    output: Any, kind: str, grid_counts: list[int]
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    pixels, all_grids = (output[name] for name in MEDIA_FIELDS[kind])
+    grids = all_grids.split(grid_counts)
+    yield from zip(pixels.split([int(rows.prod(-1).sum()) for rows in grids]), grids, strict=True)

@@ -1,0 +1,139 @@
+"""Build the encoder that a trial runs."""
+
+import inspect
+from dataclasses import asdict, dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import yaml
+from megatron.energon import TaskEncoder, WorkerConfig, get_val_dataset
+from transformers import AutoProcessor
+
+from vlmprep.budget import Budget
+from vlmprep.errors import UsageError
+from vlmprep.training import CRUDE_CONFIG
+from vlmprep.training.encoder import CookingTaskEncoder
+from vlmprep.training.families import KIMI
+from vlmprep.training.trials.collating import AutomodelEncoder, CollateEncoder
+from vlmprep.training.trials.cpu_bridge import has_bridge, prepare_bridge
+from vlmprep.training.trials.request import Request
+
+_AUTOMODEL_COLLATE = "nemo_automodel.components.datasets.vlm.collate_fns:kimi_k25_vl_collate_fn"
+_KNOWN = {
+    "bridge-qwen": "megatron.bridge.models.qwen_vl.data.energon:QwenVLTaskEncoder",
+    "bridge-hf": "megatron.bridge.data.energon.hf_task_encoder:HFTaskEncoder",
+    "automodel-kimi": _AUTOMODEL_COLLATE,
+}
+_LONGER_THAN_ANY_SAMPLE = 2**30
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    encoder: Any
+    processor: Any
+
+    @property
+    def is_kimi(self) -> bool:
+        return KIMI.has(self.processor)
+
+    @property
+    def can_pack(self) -> bool:
+        return type(self.encoder).select_samples_to_pack is not TaskEncoder.select_samples_to_pack
+
+    def open(self, folder: Path, batch_size: int, packing_buffer_size: int | None = None) -> Any:
+        """The Energon dataset of `folder`, in stored order and in this process."""
+        options: dict[str, Any] = {"dataset_config": CRUDE_CONFIG} if self.encoder.cookers else {}
+        if isinstance(self.encoder, CookingTaskEncoder):
+            self.encoder.field_map = read_field_map(folder)
+            options["auto_decode"] = False
+        return get_val_dataset(
+            folder,
+            split_part="train",
+            batch_size=batch_size,
+            packing_buffer_size=packing_buffer_size,
+            task_encoder=self.encoder,
+            worker_config=WorkerConfig(rank=0, world_size=1, num_workers=0),
+            **options,
+        )
+
+
+def read_field_map(folder: Path) -> dict[str, str]:
+    return dict(yaml.safe_load((folder / ".nv-meta" / "dataset.yaml").read_text())["field_map"])
+
+
+def build_subject(request: Request) -> Subject:
+    if request.encoder not in ("vlmprep", "automodel-kimi") and has_bridge():
+        prepare_bridge()
+    factory = None if request.encoder == "vlmprep" else _resolve(_KNOWN.get(request.encoder, request.encoder))
+    processor = AutoProcessor.from_pretrained(request.processor, trust_remote_code=False)
+    if factory is None:
+        own = "KimiTaskEncoder" if KIMI.has(processor) else "QwenVLTaskEncoder"
+        factory = _resolve(f"vlmprep.training:{own}")
+    arguments = _arguments(factory, processor, request.budget)
+    if not isinstance(factory, type):
+        wrapper = AutomodelEncoder if _path(factory) == _AUTOMODEL_COLLATE else CollateEncoder
+        return Subject(_path(factory), wrapper(partial(factory, **arguments)), processor)
+    if not issubclass(factory, TaskEncoder):
+        raise UsageError("It is not an Energon TaskEncoder. Name a subclass of one, or a collate function.")
+    encoder = factory(**arguments)
+    if not encoder.cookers:
+        if not has_bridge():
+            raise UsageError("It has no cookers, so it needs Megatron-Bridge to read dataset.yaml.")
+        # Every Bridge run imports this, and it limits what dataset.yaml may name.
+        import_module("megatron.bridge.data.energon.base_energon_datamodule")
+    return Subject(_path(factory), encoder, processor)
+
+
+def _resolve(path: str) -> Any:
+    module, _, name = path.partition(":")
+    if not name:
+        raise UsageError(f"Give package.module:Class, vlmprep, or one of {', '.join(_KNOWN)}.")
+    return getattr(import_module(module), name)
+
+
+def _path(factory: Any) -> str:
+    return f"{factory.__module__}:{factory.__qualname__}"
+
+
+def _arguments(factory: Any, processor: Any, budget: Budget) -> dict[str, Any]:
+    """The values for those parameters that `factory` names."""
+    limits = asdict(budget)
+    if any(base.__module__.startswith("megatron.bridge.") for base in getattr(factory, "__mro__", ())):
+        limits |= _spelled_for_bridge(budget, processor)
+    offered = limits | {
+        "budget": budget,
+        "processor": processor,
+        "image_processor": processor,  # Bridge's name for the whole processor.
+        "tokenizer": processor.tokenizer,
+        "max_padding_length": limits["seq_length"],
+        "max_length": limits["seq_length"],
+        "enable_energon_packing": budget.packing_buffer_size is not None,
+    }
+    return {name: offered[name] for name in _parameter_names(factory) if name in offered}
+
+
+def _spelled_for_bridge(budget: Budget, processor: Any) -> dict[str, Any]:
+    """Bridge has no way to lift the length, and may read a missing pixel bound as its default."""
+    own = getattr(processor.image_processor, "size", None) or {}
+    return {
+        "seq_length": budget.seq_length or _LONGER_THAN_ANY_SAMPLE,
+        "min_pixels": budget.min_pixels or own.get("shortest_edge"),
+        "max_pixels": budget.max_pixels or own.get("longest_edge"),
+    }
+
+
+def _parameter_names(factory: Any) -> set[str]:
+    """A constructor that takes `**kwargs` is taken to pass them on to its base class."""
+    if not isinstance(factory, type):
+        return set(inspect.signature(factory).parameters)
+    names: set[str] = set()
+    for base in factory.__mro__:
+        if "__init__" in vars(base):
+            parameters = inspect.signature(vars(base)["__init__"]).parameters
+            names.update(parameters)
+            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+                break
+    return names
