@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
-from megatron.energon import Batch, Cooker, Sample, SkipSample, TaskEncoder, stateless
+from megatron.energon import Batch, Cooker, Sample, TaskEncoder, stateless
 
 from vlmprep.budget import Budget
 from vlmprep.tokens.thinning import UNSTATED_FPS
@@ -15,6 +15,7 @@ from vlmprep.training.families import Family
 from vlmprep.training.members import FIELD_MAP, StoredChat, read_members
 from vlmprep.training.metadata import batch_metadata, sample_metadata
 from vlmprep.training.sequence import TokenSequence
+from vlmprep.training.skipping import Skip
 from vlmprep.training.tokenizing import tokenize
 
 logger = logging.getLogger(__name__)
@@ -114,5 +115,4 @@ class ChatTaskEncoder(CookingTaskEncoder):
 def _skip(sample: Any, reason: str) -> Exception:
     # Energon says nothing about a skipped sample.
     logger.warning("Skipping %s: %s", sample.__key__, reason)
-    skip: Exception = SkipSample(reason)
-    return skip
+    return Skip(reason)

@@ -7,9 +7,9 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from megatron.energon import SkipSample
 from megatron.energon.errors import SYSTEM_EXCEPTIONS
 
+from vlmprep.training.skipping import SKIP_CLASSES, Skip
 from vlmprep.training.trials.measuring import field, measure
 from vlmprep.training.trials.request import Request
 from vlmprep.training.trials.stages import describe, key_of, watched_batches
@@ -69,10 +69,10 @@ class _Ledger(logging.Handler):
         self._settle_silent_loss()
         self._current, self._warning = key_of(members), ""
         if self._current not in self._open:
-            raise SkipSample
+            raise Skip
 
     def fail(self, error: Exception) -> None:
-        if isinstance(error, SkipSample):
+        if isinstance(error, SKIP_CLASSES):
             self.settle("skipped", str(error) or self._warning or "The encoder gave no reason.")
             return
         self.settle("dropped", describe(error))

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from megatron.energon import SkipSample
 
 from vlmprep.training.kimi_batches import split_microbatches
 from vlmprep.training.members import read_members
+from vlmprep.training.skipping import SKIP_CLASSES
 from vlmprep.training.trials.collating import AutomodelEncoder
 from vlmprep.training.trials.measuring import field, grid_tokens, image_grids
 from vlmprep.training.trials.probes import (
@@ -43,7 +43,7 @@ def check_mixed_batches(subject: Subject, request: Request, delivered: list[str]
     problems: list[str] = []
 
     def on_failure(error: Exception) -> None:
-        if not isinstance(error, SkipSample):
+        if not isinstance(error, SKIP_CLASSES):
             problems.append(f"Collating a mixed batch raised {describe(error)}")
 
     with tempfile.TemporaryDirectory(prefix="vlmprep-mixed-") as folder:

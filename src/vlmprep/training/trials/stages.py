@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from megatron.energon import SkipSample, get_loader
+from megatron.energon import get_loader
+
+from vlmprep.training.skipping import Skip
 
 _FUNCTION_ATTRIBUTES = (
     "map_fn",
@@ -69,7 +71,7 @@ def _reporting(function: Callable[..., Any], on_failure: Callable[[Exception], N
             yield
         except Exception as error:
             on_failure(error)
-            raise SkipSample from error
+            raise Skip from error
 
     @wraps(function)
     def call(*arguments: Any) -> Any:

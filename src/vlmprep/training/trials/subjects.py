@@ -15,7 +15,7 @@ from vlmprep.budget import Budget
 from vlmprep.errors import UsageError
 from vlmprep.training import CRUDE_CONFIG
 from vlmprep.training.encoder import CookingTaskEncoder
-from vlmprep.training.families import KIMI
+from vlmprep.training.families import KIMI, QWEN
 from vlmprep.training.trials.collating import AutomodelEncoder, CollateEncoder
 from vlmprep.training.trials.cpu_bridge import has_bridge, prepare_bridge
 from vlmprep.training.trials.request import Request
@@ -100,9 +100,7 @@ def _path(factory: Any) -> str:
 
 def _arguments(factory: Any, processor: Any, budget: Budget) -> dict[str, Any]:
     """The values for those parameters that `factory` names."""
-    limits = asdict(budget)
-    if any(base.__module__.startswith("megatron.bridge.") for base in getattr(factory, "__mro__", ())):
-        limits |= _spelled_for_bridge(budget, processor)
+    limits = asdict(budget) | _lifted_for_bridge(factory, processor, budget)
     offered = limits | {
         "budget": budget,
         "processor": processor,
@@ -115,14 +113,17 @@ def _arguments(factory: Any, processor: Any, budget: Budget) -> dict[str, Any]:
     return {name: offered[name] for name in _parameter_names(factory) if name in offered}
 
 
-def _spelled_for_bridge(budget: Budget, processor: Any) -> dict[str, Any]:
-    """Bridge has no way to lift the length, and may read a missing pixel bound as its default."""
-    own = getattr(processor.image_processor, "size", None) or {}
-    return {
-        "seq_length": budget.seq_length or _LONGER_THAN_ANY_SAMPLE,
-        "min_pixels": budget.min_pixels or own.get("shortest_edge"),
-        "max_pixels": budget.max_pixels or own.get("longest_edge"),
-    }
+def _lifted_for_bridge(factory: Any, processor: Any, budget: Budget) -> dict[str, int]:
+    """Numbers for those limits that Bridge's encoders would not take `None` to lift."""
+    bases = [_path(base) for base in getattr(factory, "__mro__", ())]
+    limits = {}
+    if any(base.startswith("megatron.bridge.") for base in bases):
+        limits["seq_length"] = budget.seq_length or _LONGER_THAN_ANY_SAMPLE
+    if _KNOWN["bridge-hf"] in bases and QWEN.has(processor):
+        own = processor.image_processor.size
+        limits["min_pixels"] = budget.min_pixels or own["shortest_edge"]
+        limits["max_pixels"] = budget.max_pixels or own["longest_edge"]
+    return limits
 
 
 def _parameter_names(factory: Any) -> set[str]:

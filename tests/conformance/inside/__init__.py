@@ -1,0 +1,1 @@
+"""Tests that run inside another environment. The files beside this folder start them."""

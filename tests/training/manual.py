@@ -1,0 +1,24 @@
+"""The examples of docs/training.md, pointed at local folders."""
+
+import re
+from pathlib import Path
+
+PAGE = Path(__file__).parents[2] / "docs" / "training.md"
+
+
+def example_under(heading, language, dataset, processor_folder):
+    section = PAGE.read_text().partition(f"## {heading}\n")[2]
+    code = re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
+    for name, family in {
+        "Qwen/Qwen3-VL-8B-Instruct": "qwen3-vl",
+        "moonshotai/Kimi-K2.5": "kimi-k2.5",
+    }.items():
+        code = code.replace(name, str(processor_folder(family)))
+    return code.replace("OUT", str(dataset))
+
+
+def run_example_under(heading, dataset, processor_folder):
+    """The variables that the example leaves."""
+    variables = {}
+    exec(example_under(heading, "python", dataset, processor_folder), variables)
+    return variables
