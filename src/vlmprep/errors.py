@@ -1,5 +1,8 @@
 """Failures that a user can act on. The command line prints them without a traceback."""
 
+import errno
+from typing import Any
+
 
 class VlmprepError(Exception):
     """The job failed, or the data failed a check."""
@@ -11,3 +14,24 @@ class UsageError(VlmprepError):
     """Wrong usage, an unreadable source, or settings that conflict with the output folder."""
 
     exit_code = 2
+
+
+class TooManyRejects(VlmprepError):
+    """The conversion is done, and was not published."""
+
+    def __init__(self, message: str, summary: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.summary = summary
+
+
+def explain(error: BaseException) -> str:
+    """One line about any exception."""
+    if isinstance(error, VlmprepError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "Out of memory. Lower --num-workers, or ask for more memory"
+    if not isinstance(error, OSError):
+        return f"A fault in vlmprep: {error!r}. Set VLMPREP_DEBUG=1 to see where"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{error.strerror}. Free some space for the output folder"
+    return f"{error.filename}: {error.strerror}" if error.filename else str(error)

@@ -34,6 +34,11 @@ class Row:
     clips: Sequence[Clip] = ()
     tools: list[dict[str, Any]] | None = None
 
+    def references(self) -> list[MediaRef]:
+        """Every image, clip and listed frame."""
+        sources = (clip.source if isinstance(clip.source, tuple) else (clip.source,) for clip in self.clips)
+        return [*self.images, *(reference for source in sources for reference in source)]
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -61,8 +66,6 @@ class Video:
     """JPEG frames of one size. Timestamps are seconds from `start_seconds`."""
 
     frames: list[bytes]
-    width: int
-    height: int
     timestamps: list[float]
     clip: str
     start_seconds: float

@@ -1,0 +1,3 @@
+from vlmprep.cli.app import main
+
+main()

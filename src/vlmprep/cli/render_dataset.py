@@ -1,0 +1,203 @@
+"""The results of `stats`, `validate`, `show` and `blend`, for people."""
+
+import sys
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from vlmprep.budget import flag
+from vlmprep.cli.terminal import cause_lines, listed, overrides, printable, say, table, target_lines
+
+if TYPE_CHECKING:
+    from vlmprep.validate.report import Validation
+
+Result = dict[str, Any]
+_POINTS = ("total", "min", "p50", "p90", "p99", "max")
+_EXAMPLES = 3
+
+
+def _heading(result: Result) -> list[str]:
+    limits = ", ".join(f"{name} {value:,}" for name, value in result["budget"].items() if value)
+    return [*target_lines(result), f"Budget: {limits or 'no limits'}."]
+
+
+def _short(tokens: int) -> str:
+    return next(
+        (
+            f"{tokens / unit:.1f}{name}"
+            for unit, name in ((1e9, "B"), (1e6, "M"), (1e3, "k"))
+            if tokens >= unit
+        ),
+        str(tokens),
+    )
+
+
+def statistics(result: Result) -> None:
+    say(
+        f"{result['dataset']}: {result['samples']:,} samples, {result['text_only_share']:.1%} text-only",
+        *_heading(result),
+        "",
+    )
+    say(
+        *table(
+            ["", *_POINTS],
+            ([name, *(points[p] for p in _POINTS)] for name, points in result["counts"].items()),
+        )
+    )
+    for title in ("split", "subset"):
+        rows = (
+            [name, about["samples"], f"{about['verdicts']['ok'] / about['samples']:.1%}"]
+            + [points["total"] for points in about["counts"].values()]
+            + [about["counts"]["sequence_length"][point] for point in ("p50", "p99")]
+            for name, about in result[f"{title}s"].items()
+        )
+        say(
+            "",
+            *table(
+                [
+                    title,
+                    "samples",
+                    "whole",
+                    "images",
+                    "frames",
+                    "visual",
+                    "tokens",
+                    "supervised",
+                    "length p50",
+                    "p99",
+                ],
+                rows,
+            ),
+        )
+    say("", f"Verdicts: {listed(result['verdicts'])}", *cause_lines(result["causes"]))
+
+    grid = [list(cells) for _, cells in groupby(result["what_if"], lambda cell: cell["max_pixels"])]
+    say("", "Samples kept whole, and their tokens in an epoch:")
+    rows = (
+        [
+            cells[0]["max_pixels"],
+            *(f"{c['kept_share']:.1%} {_short(c['tokens_per_epoch']):>6}" for c in cells),
+        ]
+        for cells in grid
+    )
+    say(*table(["max_pixels \\ seq_length", *(f"{cell['seq_length']:,}" for cell in grid[0])], rows))
+    _recommendations(result)
+    if result["padding"]:
+        say(
+            "",
+            "Padding by micro-batch size: "
+            + ", ".join(f"{r['micro_batch_size']}: {r['padding_share']:.1%}" for r in result["padding"]),
+        )
+    if result["packing"]:
+        rows = (
+            [row["buffer_size"], f"{row['fill']:.1%}", row["packs_per_epoch"]] for row in result["packing"]
+        )
+        say(*table(["packing buffer", "fill", "packs in an epoch"], rows))
+
+
+def _recommendations(result: Result) -> None:
+    if not result["recommended"]:
+        say("", "No budget delivers any sample whole. See the causes above.")
+    for number, choice in enumerate(result["recommended"]):
+        changed = {
+            name: value
+            for name, value in choice["budget"].items()
+            if name == "seq_length" or value != result["budget"][name]
+        }
+        flags = " ".join(f"{flag(name)} {value}" for name, value in changed.items())
+        if number:
+            say(f"At today's pixel limit: {flags} keeps {choice['kept_share']:.1%}.")
+            continue
+        goal = f"that keep {result['keep_share'] * 100:g}%"
+        title = (
+            f"Cheapest settings {goal}"
+            if choice["reaches_share"]
+            else f"There are no settings {goal}. The best"
+        )
+        say("", f"{title}: {flags} keeps {choice['kept_share']:.1%}.")
+        if choice["overrides"]:
+            say(overrides(choice["overrides"]))
+
+
+def validation(outcome: "Validation") -> None:
+    result, checked = outcome.summary, outcome.summary["checked"]
+    say(f"{result['dataset']}: {result['samples']:,} samples", *_heading(result))
+    by_code: dict[str, list[Any]] = {}
+    for group in outcome.groups:
+        by_code.setdefault(group.code, []).append(group)
+    for groups in by_code.values():
+        first, count = groups[0], sum(map(len, groups))
+        verdict = f", {first.verdict}" if first.verdict not in (None, "ok") else ""
+        say("", f"{first.severity.upper()} {first.code} ({count:,}{verdict}): {first.message}")
+        for finding in islice(
+            (finding for group in groups for finding in group.each(outcome.table)), _EXAMPLES
+        ):
+            parts = (finding["key"], finding["message"].removeprefix(first.message).strip())
+            if any(parts):
+                say("  " + ": ".join(filter(None, parts)).replace("\n", r"\n"))
+        say(*[f"  and {count - _EXAMPLES:,} more"] * (count > _EXAMPLES), f"  Fix: {first.fix}")
+
+    scope = (
+        "structure"
+        + ", hashes" * checked["hashes"]
+        + ", every image and frame, text, budget"
+        + ", launch" * checked["launch"]
+    )
+    say("", f"Checked:  {scope}", f"Verdicts: {listed(result['verdicts']) or 'none'}")
+    for run in checked["real_runs"]:
+        versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
+        say(
+            f"Ran:      {run['samples']:,} samples through {run['encoder']}, {run['as_predicted']:,} as predicted",
+            f"          ({versions})",
+        )
+    for reason in checked["not_run"]:
+        say(f"Not run:  {reason}")
+    if "excluded" in result:
+        say(f"Excluded: {result['excluded']:,} samples, in split.yaml. Validate again to confirm.")
+    say(
+        f"{'PASSED' if result['ok'] else 'FAILED'}: {result['errors']:,} errors, {result['warnings']:,} warnings"
+    )
+
+
+def sample(result: Result) -> None:
+    counts = [
+        f"{name} {'-' if result[name] is None else format(result[name], ',')}"
+        for name in ("images", "frames", "visual_tokens", "sequence_length", "supervised_tokens")
+    ]
+    say(
+        f"{result['key']} ({result['split']}, {result['shard']}): {result['verdict']}",
+        ", ".join(counts),
+        *target_lines(result),
+    )
+    say(
+        *(
+            f"  {code}: {message}"
+            for code, message in zip(result["problems"], result["messages"], strict=True)
+        )
+    )
+    say("Trained-on text is in [[double brackets]]. TOKEN*N is that token N times.", "")
+    for span in result["spans"]:
+        text = printable(span["text"])
+        typer.echo(typer.style(f"[[{text}]]", fg="green") if span["supervised"] else text, nl=False)
+    sys.stdout.write("\n")
+
+
+def mixture(result: Result) -> None:
+    rows = (
+        [
+            p["dataset"],
+            p["split"],
+            p["samples"],
+            p["tokens"],
+            f"{p['sample_share']:.1%}",
+            f"{p['token_share']:.1%}",
+        ]
+        for p in result["parts"]
+    )
+    say(f"Wrote {result['dataset']}", *target_lines(result))
+    say(
+        *table(["dataset", "split", "samples", "tokens", "of samples drawn", "of tokens drawn"], rows, left=2)
+    )
+    if result["overrides"]:
+        say("", "Train with these Megatron-Bridge overrides:", overrides(result["overrides"]))

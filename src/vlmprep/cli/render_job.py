@@ -1,0 +1,131 @@
+"""The results of converters and of `status`, for people."""
+
+import shlex
+from typing import Any
+
+from vlmprep.cli.terminal import cause_lines, listed, overrides, say, target_lines
+from vlmprep.units import human_bytes
+
+Result = dict[str, Any]
+
+
+def conversion(result: Result) -> None:
+    state = result["state"]
+    if state == "script":
+        print(result["script"] + f"\n# Would be submitted with: sbatch --array={result['array']}")
+        return
+    if state == "dry_run":
+        _preview(result)
+        return
+    root = shlex.quote(result["output_dir"])
+    if state == "planned":
+        say(
+            f"Sources and processor are in place, and {result['chunks']:,} chunks are planned.",
+            f"Convert with: vlmprep resume {root}",
+        )
+    elif state == "submitted":
+        sent = f"Submitted tasks {result['tasks_submitted']} as job {', '.join(result['jobs'])}, with {result['script']}"
+        say(sent if result["jobs"] else "Submitted nothing.")
+        if result["tasks_in_queue"]:
+            say(f"Tasks {result['tasks_in_queue']} were in the queue already.")
+        say(f"Follow it with: vlmprep status {root}")
+    else:
+        say(*_totals(result))
+    if state == "task_done":
+        say("This task's share is done. The last task to finish will publish the dataset.")
+    elif state in ("published", "unindexed"):
+        _outlook(result, root)
+
+
+def _totals(result: Result) -> list[str]:
+    written = result["written"]
+    lines = [
+        f"Rows      {result['rows']:,}",
+        f"Written   {sum(written.values()):,}"
+        + (f" ({listed(written)}), {human_bytes(result['bytes'])}" if result["bytes"] else ""),
+    ]
+    for title, count, kinds in (
+        ("Repaired", "repaired", "repairs_by_kind"),
+        ("Rejected", "rejected", "rejects_by_reason"),
+    ):
+        lines.append(f"{title}  {result[count]:,}" + (f" ({listed(result[kinds])})" if result[count] else ""))
+    return lines
+
+
+def _outlook(result: Result, root: str) -> None:
+    repairs = result["repairs_by_kind"]
+    if result["rejected"]:
+        say(f"          Each is in {result['output_dir']}/vlmprep/rejects.jsonl")
+    shrunk, thinned = repairs.get("frames_shrunk", 0), repairs.get("frames_thinned", 0)
+    if shrunk or thinned:
+        say(
+            f"To fit the budget, {shrunk:,} samples got smaller frames and {thinned:,} fewer. A larger --seq-length buys more."
+        )
+    if stale := repairs.get("pixel_boxes_may_be_stale"):
+        say(
+            f"{stale:,} samples were turned or resized and seem to hold pixel boxes, which were not changed. Check them."
+        )
+    if hdr := repairs.get("hdr_not_tone_mapped"):
+        say(f"{hdr:,} samples have HDR video, which is stored without tone mapping and looks washed out.")
+    if "verdicts" in result:
+        verdicts = result["verdicts"]
+        lost = listed(verdicts | {"ok": 0})
+        outcome = f"The trainer gets {verdicts['ok']:,} of {sum(verdicts.values()):,} samples whole" + (
+            f"; {lost}." if lost else "."
+        )
+        say("", *target_lines(result), outcome, *cause_lines(result["causes"]))
+    if result["state"] == "unindexed":
+        say("", f"Energon can't load it yet. Index it with: vlmprep finalize {root}")
+    elif result["overrides"]:
+        say("", "Train with these Megatron-Bridge overrides:", overrides(result["overrides"]))
+        if result["target"]["encoder"] == "vlmprep":
+            say("The recipe's dataset.task_encoder must be vlmprep.training.QwenVLEncoderConfig.")
+    if result["resampling_switched_off"] and result["target"]["encoder"].startswith("bridge"):
+        say(
+            "Keep hf_processor_path: this copy has frame re-sampling off. With the model's own processor,",
+            "Bridge trains on only 4 or 5 frames of each clip.",
+        )
+
+
+def _preview(result: Result) -> None:
+    from vlmprep.convert.preview import describe_layout
+
+    say(*map(describe_layout, result["layouts"]))
+    if example := result["example"]:
+        say("", f"Example {example.get('key', '')}".rstrip() + ":")
+        for turn in example["messages"][:6]:
+            say(f"  {turn['role']}: {turn['content'][:300]!r}")
+        for kind in ("images", "videos"):
+            if example.get(kind):
+                say(f"  {kind}: {', '.join(example[kind])}")
+    rejects = result["likely_rejects"]
+    say("", f"Of the first {result['rows_tried']:,} rows, {len(rejects):,} would be rejected.")
+    say(
+        *(
+            f"  {r['source']['file']} row {r['source']['row']}, {r['reason']}: {r['detail']}"
+            for r in rejects[:5]
+        )
+    )
+    if result["repairs_by_kind"]:
+        say(f"Repairs: {listed(result['repairs_by_kind'])}")
+    if result["media_unchecked"]:
+        say(
+            f"The media of {result['media_unchecked']:,} rows were not checked: they are in compressed archives, or not downloaded."
+        )
+    scope = "" if result["whole_source"] else " of the first file"
+    say(
+        f"Estimated output size: about {human_bytes(result['estimated_bytes'])} for {result['rows']:,} rows{scope}. Nothing was written."
+    )
+
+
+def job_status(result: Result) -> None:
+    state = "published" if result["published"] else "not published"
+    say(f"Chunks    {result['chunks_done']:,} of {result['chunks']:,} done, {state}", *_totals(result))
+    if result["tasks_in_queue"]:
+        say(f"In Slurm's queue: tasks {result['tasks_in_queue']}")
+    for failure in result["failures"][:20]:
+        task = "" if failure["task"] is None else f"task {failure['task']}, "
+        say(f"Failed    {task}chunk {failure['chunk']}: {failure['error']}")
+    if len(result["failures"]) > 20:
+        say(f"          and {len(result['failures']) - 20:,} more, which --json lists")
+    say(f"Next      {result['next']}")

@@ -1,0 +1,103 @@
+"""Making a row's text trainable: one tag for each image and video, and answers that the trainer can find."""
+
+import re
+
+import orjson
+
+from vlmprep.chat import TAG
+from vlmprep.sample import BadRow, Message, Reason, Repair, Row
+from vlmprep.sources.containers.record import not_utf8
+from vlmprep.tokens.prompt import Prompts
+
+_SHOWS_MEDIA = ("user", "tool")
+_PLAINLY_TEXT = re.compile(
+    r"```.*?```|`[^`\n]*`"
+    r"|<(image|video)>(?=(?:(?!<\1>).)*</\1>)"
+    r"|\b(?:the|an?|html5?(?:['\u2019]s)?)\s+['\"]?<(?:image|video)>(?=['\"]?\s+(?:tag|element)s?\b)",
+    re.DOTALL | re.IGNORECASE,
+)
+_LEADING_NEWLINES = re.compile(r"\s*[\r\n]")
+_PIXEL_BOX = re.compile(
+    r"<box>|bbox|[\[(]\s*\d+\s*,\s*\d+\s*(?:[\])]\s*,\s*[\[(]|,)\s*\d{2,}\s*,\s*\d{2,}\s*[\])]"
+)
+
+
+def repair_conversation(row: Row, prompts: Prompts) -> list[Repair]:
+    """Mend `row.messages` in place. Raises BadRow."""
+    try:
+        everything = orjson.dumps([row.messages, row.tools]).decode()
+    except orjson.JSONEncodeError:
+        raise not_utf8() from None
+    if tokens := prompts.control_tokens_in(everything):
+        raise BadRow(Reason.CONTROL_TOKEN, f"the text holds {tokens[0]}, which the tokenizer would obey")
+    return _repair_answers(row.messages, prompts) + _repair_tags(row)
+
+
+def _repair_answers(messages: list[Message], prompts: Prompts) -> list[Repair]:
+    answers = [turn for turn in messages if turn["role"] == "assistant"]
+    if not answers:
+        raise BadRow(Reason.NO_ANSWER, "there is no assistant turn")
+    repairs = []
+    for number, turn in enumerate(answers, 1):
+        text = turn["content"]
+        if text and not text[0].isspace():
+            continue
+        if not text.strip() and not turn.get("tool_calls"):
+            raise BadRow(Reason.NO_ANSWER, f"answer {number} is empty")
+        if newlines := _LEADING_NEWLINES.match(text):
+            text = text[newlines.end() :]
+        if prompts.merges_with_marker(text):
+            text = text.lstrip()
+        if text != turn["content"]:
+            turn["content"] = text
+            repairs = [Repair.LEADING_NEWLINE_STRIPPED]
+    return repairs
+
+
+def _as_text(text: str) -> str:
+    """The trainer binds every exact tag. With a space it is the same HTML, and no tag."""
+    return TAG.sub(r"<\1 >", text)
+
+
+def _repair_tags(row: Row) -> list[Repair]:
+    repairs, tagged = [], [turn for turn in row.messages if TAG.search(turn["content"])]
+    for turn in tagged:
+        if any(sign in turn["content"] for sign in ("`", "</", "tag", "element")):
+            text = _PLAINLY_TEXT.sub(lambda match: _as_text(match[0]), turn["content"])
+            repairs += [Repair.TEXT_TAG_ESCAPED] * (text != turn["content"])
+            turn["content"] = text
+    showing = [turn for turn in tagged if turn["role"] in _SHOWS_MEDIA]
+
+    def missing(tag: str, items: int) -> int:
+        return items - sum(turn["content"].count(tag) for turn in showing)
+
+    images, videos = missing("<image>", len(row.images)), missing("<video>", len(row.clips))
+    if not row.images and 0 < -images <= videos == len(row.clips):
+        for turn in showing:
+            turn["content"] = turn["content"].replace("<image>", "<video>")
+        images, videos = 0, videos + images
+        repairs.append(Repair.IMAGE_TAG_FOR_VIDEO)
+    for kind, lacking, items in (("image", images, len(row.images)), ("video", videos, len(row.clips))):
+        if lacking < 0:
+            raise BadRow(Reason.MORE_TAGS_THAN_MEDIA, f"{items - lacking} <{kind}> tags, and {items} {kind}s")
+        for turn in (
+            turn for turn in tagged if turn["role"] not in _SHOWS_MEDIA and f"<{kind}>" in turn["content"]
+        ):
+            if lacking:
+                raise BadRow(
+                    Reason.MISPLACED_TAG,
+                    f"a <{kind}> tag is in the {turn['role']} turn. Move it to a user turn",
+                )
+            turn["content"] = turn["content"].replace(f"<{kind}>", _as_text(f"<{kind}>"))
+            repairs.append(Repair.TEXT_TAG_ESCAPED)
+    if images or videos:
+        first = next((turn for turn in row.messages if turn["role"] == "user"), None)
+        if first is None:
+            raise BadRow(Reason.MISPLACED_TAG, "there are media, and no user turn to show them in")
+        first["content"] = "<image>" * images + "<video>" * videos + first["content"]
+        repairs.append(Repair.TAGS_PREPENDED)
+    return repairs
+
+
+def has_pixel_boxes(messages: list[Message]) -> bool:
+    return any(_PIXEL_BOX.search(turn["content"]) for turn in messages)

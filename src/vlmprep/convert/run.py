@@ -1,0 +1,205 @@
+"""Running a planned job, or one task's share of it, and publishing it when nothing is left."""
+
+import errno
+import logging
+import os
+import shlex
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import xxhash
+
+from vlmprep.convert.chunk import Assignment, Worker, run_chunk
+from vlmprep.convert.summary import summarize
+from vlmprep.errors import TooManyRejects, UsageError, VlmprepError, explain
+from vlmprep.jobs.plan import Plan
+from vlmprep.jobs.planning import find_media_again, require_same_tools
+from vlmprep.jobs.publish import is_published, publish, tidy_up, totals, write_rejects
+from vlmprep.jobs.receipts import Receipt, all_have_receipts, chunk_file, finished_chunks, record_failure
+from vlmprep.jobs.settings import RunOptions
+from vlmprep.jobs.slurm import id_ranges
+from vlmprep.processes import allotted_cpus, run_all
+from vlmprep.progress import progress
+from vlmprep.sample import MEDIA_REASONS
+from vlmprep.shards.folder import OutputFolder
+from vlmprep.tokens.target import Target
+
+log = logging.getLogger(__name__)
+A_HANDFUL = 5
+"""So many rejects never stop a dataset from being published, however small it is."""
+
+
+def with_task_id(run: RunOptions) -> RunOptions:
+    """`run`, with this process's place among the tasks settled."""
+    array_id = os.environ.get("SLURM_ARRAY_TASK_ID", "")
+    if run.num_tasks is None and (array_id or run.task_id is not None):
+        raise UsageError(
+            "This is one task of several, and --num-tasks is missing: every task would convert everything. "
+            "Give --num-tasks the size of the whole array, also when re-submitting a part of it. "
+            "(Slurm's own count shrinks then, so it can't be used.)"
+        )
+    if run.num_tasks is None:
+        return run
+    task = int(array_id) if run.task_id is None and array_id.isdigit() else run.task_id
+    if task is None and run.num_tasks > 1:
+        raise UsageError(
+            "--num-tasks needs --task-id or SLURM_ARRAY_TASK_ID. To submit all the tasks, add --slurm."
+        )
+    if not 0 <= (task or 0) < run.num_tasks:
+        last = run.num_tasks - 1
+        raise UsageError(
+            f"Task {task} is not one of --num-tasks {run.num_tasks}. Ids start at 0: use --array=0-{last}."
+        )
+    return replace(run, task_id=task or 0)
+
+
+def reopen_rejects(out: OutputFolder, plan: Plan, task: int = 0, tasks: int = 1) -> Plan:
+    """Withdraw the receipts, in one task's share, of chunks with rejects that restored media may cure."""
+    plan = find_media_again(out, plan)
+    leftover = [index for index, chunk in enumerate(plan.chunks) if chunk.kind == "leftover"]
+    for receipt in finished_chunks(out, plan, plan.share(task, tasks) + leftover).values():
+        if not MEDIA_REASONS.isdisjoint(receipt.rejects):
+            out.unpublish()
+            chunk_file(out, receipt.chunk, "json").unlink(missing_ok=True)
+    return plan
+
+
+def run_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]:
+    task, tasks = run.task_id or 0, run.num_tasks or 1
+    if run.retry_rejects:
+        plan = reopen_rejects(out, plan, task, tasks)
+    share = plan.share(task, tasks)
+    done = finished_chunks(out, plan, share)
+    if done and len(done) < len(share):
+        log.info(f"Resuming: {len(done):,} of {len(share):,} chunks are done.")
+    _run(
+        out,
+        plan,
+        run,
+        [Assignment(out.root, chunk, run.decode_timeout) for chunk in share if chunk not in done],
+    )
+    if tasks > 1:
+        everything = plan.share(0, 1)
+        if not all_have_receipts(out, everything) or len(finished_chunks(out, plan, everything)) < len(
+            everything
+        ):
+            return summarize(out, plan, list(finished_chunks(out, plan, share).values()), "task_done")
+    return finalize_job(out, plan, run)
+
+
+def _run(out: OutputFolder, plan: Plan, run: RunOptions, assignments: list[Assignment]) -> None:
+    if not assignments:
+        return
+    try:
+        require_same_tools(out, plan)
+    except UsageError as error:
+        record_failure(out, assignments[0].chunk, run.task_id, str(error))
+        raise
+    out.unpublish()
+    out.sweep()
+    sizes = [plan.chunks[assignment.chunk].rows for assignment in assignments]
+    whole_job = len(assignments) == len(plan.share(0, 1))
+    total = plan.rows if whole_job else None if None in sizes else sum(filter(None, sizes))
+    failures: dict[int, Exception] = {}
+    try:
+        with (
+            progress(total, "rows") as advance,
+            closing(run_all(run_chunk, assignments, run.num_workers or allotted_cpus(), advance)) as outcomes,
+        ):
+            for assignment, outcome in outcomes:
+                # A twin of this task may have finished the chunk, and swept this one's files away.
+                if isinstance(outcome, Exception) and not finished_chunks(out, plan, [assignment.chunk]):
+                    failures[assignment.chunk] = outcome
+                    record_failure(out, assignment.chunk, run.task_id, explain(outcome))
+                    log.debug("", exc_info=outcome)
+                    if isinstance(outcome, OSError) and outcome.errno in (errno.ENOSPC, errno.EDQUOT):
+                        break
+    finally:
+        Worker.dismiss()
+        out.sweep()
+    if failures:
+        causes = Counter(map(explain, failures.values()))
+        kind = (
+            UsageError if all(isinstance(error, UsageError) for error in failures.values()) else VlmprepError
+        )
+        raise kind(
+            f"{len(failures)} of {len(assignments)} chunks failed, and none of their rows was rejected:\n"
+            + "".join(f"  {cause.rstrip('.')}.\n" for cause, _ in causes.most_common(3))
+            + "The finished chunks are kept. Mend the cause, then run the same command again."
+        )
+
+
+def finalize_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]:
+    finished = finished_chunks(out, plan)
+    if missing := [chunk for chunk in plan.share(0, 1) if chunk not in finished]:
+        raise VlmprepError(
+            f"{out.root} can't be published: {len(missing)} of {len(plan.share(0, 1))} chunks are missing or damaged "
+            f"({id_ranges(missing)}). Finish them with: vlmprep resume {shlex.quote(str(out.root))}"
+        )
+    receipts = _settle_archives(out, plan, run, finished)
+    with_energon = not run.skip_energon_prepare
+    if not is_published(out, receipts, with_energon):
+        _refuse_rejects(out, plan, receipts, run.max_reject_fraction)
+        counts_key = None if plan.request.settings.skip_token_counts else Target(plan.target(out)).counts_key
+        try:
+            publish(out, plan, receipts, counts_key, with_energon)
+        except OSError:
+            if not is_published(
+                out, receipts, with_energon
+            ):  # Or another task was quicker, and has swept up.
+                raise
+    tidy_up(out, receipts)
+    return summarize(out, plan, receipts, "published" if is_published(out, receipts) else "unindexed")
+
+
+def _settle_archives(
+    out: OutputFolder, plan: Plan, run: RunOptions, finished: dict[int, Receipt]
+) -> list[Receipt]:
+    """Give each streamed row to exactly one chunk: the only archive that holds its media, or the leftover."""
+    leftover = next((index for index, chunk in enumerate(plan.chunks) if chunk.kind == "leftover"), None)
+    if leftover is not None:
+        archives = [receipt for index, receipt in finished.items() if plan.chunks[index].kind == "archive"]
+        claims = Counter(row for receipt in archives for row in receipt.claimed)
+        contested = {row for row, count in claims.items() if count > 1}.union(*(r.yielded for r in archives))
+        reread = [r.chunk for r in archives if r.partial or r.yielded or not contested.isdisjoint(r.claimed)]
+        assignments = [
+            Assignment(
+                out.root,
+                r.chunk,
+                run.decode_timeout,
+                frozenset(contested.intersection(r.claimed + r.yielded)),
+            )
+            for r in archives
+            if not contested.isdisjoint(r.claimed)
+        ]
+        taken, paths = frozenset(claims) - contested, tuple(plan.chunks[index].archive for index in reread)
+        basis = xxhash.xxh3_64_hexdigest(repr((sorted(taken), paths)).encode())
+        if leftover not in finished or finished[leftover].basis != basis:
+            assignments.append(Assignment(out.root, leftover, run.decode_timeout, taken, paths, basis))
+        for assignment in assignments:
+            chunk_file(out, assignment.chunk, "json").unlink(missing_ok=True)
+        _run(out, plan, run, assignments)
+        finished |= finished_chunks(out, plan, [assignment.chunk for assignment in assignments])
+    return [finished[index] for index in sorted(finished)]
+
+
+def _refuse_rejects(out: OutputFolder, plan: Plan, receipts: list[Receipt], most: float) -> None:
+    counts = totals(receipts)
+    rows, rejected = counts["rows"], counts["rejected"]
+    if rejected < rows and (rejected <= A_HANDFUL or rejected <= most * rows):
+        return
+    write_rejects(out, receipts)
+    root, share = shlex.quote(str(out.root)), min(-(-rejected * 100 // max(rows, 1)) / 100, 1)
+    accept = (
+        f"To accept them without converting again: vlmprep finalize {root} --max-reject-fraction {share:g}\n"
+    )
+    raise TooManyRejects(
+        f"{rejected:,} of {rows:,} rows were rejected"
+        + (f", which is above --max-reject-fraction {most:g}" if rejected < rows else "")
+        + f". The work is kept, and nothing is published. The reasons are in {out.rejects}\n"
+        + (accept if rejected < rows else "")
+        + f"After restoring missing media: vlmprep resume {root} --retry-rejects",
+        summarize(out, plan, receipts, "refused"),
+    )

@@ -1,0 +1,65 @@
+"""How far a job is, what has gone wrong, and what to run next."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from vlmprep.convert.run import A_HANDFUL
+from vlmprep.errors import VlmprepError
+from vlmprep.jobs.plan import Plan
+from vlmprep.jobs.publish import is_published, totals
+from vlmprep.jobs.receipts import finished_chunks, read_failures
+from vlmprep.jobs.slurm import SubmittedTask, id_ranges, submitted_tasks
+from vlmprep.shards.folder import OutputFolder
+
+
+def status(output_dir: str | os.PathLike[str]) -> dict[str, Any]:
+    """The progress of the conversion in `output_dir`. Only reads."""
+    out = OutputFolder(Path(output_dir).absolute())
+    plan = Plan.load(out)
+    finished = finished_chunks(out, plan)
+    receipts, chunks = list(finished.values()), plan.share(0, 1)
+    missing = [chunk for chunk in chunks if chunk not in finished]
+    published = not missing and is_published(out, receipts)
+    failures = [failure for failure in read_failures(out) if failure["chunk"] not in finished]
+    try:
+        submitted = [] if published else submitted_tasks(out)
+    except VlmprepError:
+        submitted = []  # This machine can't ask Slurm. The chunks still tell how far the job is.
+    queued = [task for task in submitted if task.state]
+    covered = {chunk for task in queued for chunk in plan.share(task.task, task.tasks)}
+    explained = {failure["chunk"] for failure in failures}
+    for task in (task for task in submitted if task.tasks == submitted[-1].tasks):
+        left = set(plan.share(task.task, task.tasks)).difference(finished, covered)
+        if left and left.isdisjoint(explained):
+            failures.append({"chunk": min(left), "task": task.task, "host": None, "error": _last_words(task)})
+
+    counts, root = totals(receipts), shlex.quote(str(out.root))
+    if published:
+        next_command = f"vlmprep validate {root}"
+    elif queued and covered.issuperset(missing):
+        next_command = f"vlmprep status {root}"
+    elif missing:
+        next_command = f"vlmprep resume {root}" + (" --slurm" if submitted else "")
+    elif counts["rejected"] > max(A_HANDFUL, plan.run["max_reject_fraction"] * counts["rows"]):
+        next_command = f"vlmprep finalize {root} --max-reject-fraction 1"
+    else:
+        next_command = f"vlmprep finalize {root}"
+    return counts | {
+        "published": published,
+        "chunks": len(chunks),
+        "chunks_done": len(chunks) - len(missing),
+        "chunks_missing": id_ranges(missing),
+        "rows_planned": plan.rows,
+        "tasks_in_queue": id_ranges(sorted({task.task for task in queued})),
+        "failures": failures,
+        "next": next_command,
+    }
+
+
+def _last_words(task: SubmittedTask) -> str:
+    lines = task.log.read_text(errors="replace").strip().splitlines() if task.log.exists() else []
+    if not lines:
+        return "It left the queue without a log, so it was cancelled before it began"
+    return f"It left the queue unfinished. {task.log} ends: {' '.join(lines[-2:])}"

@@ -1,0 +1,111 @@
+"""What a chunk leaves behind. Its receipt is written last, and vouches for the rest."""
+
+import json
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from vlmprep.jobs.fingerprints import archive_mark
+from vlmprep.jobs.plan import Plan
+from vlmprep.shards.folder import OutputFolder
+from vlmprep.shards.writer import ShardRecord
+
+
+@dataclass
+class Receipt:
+    chunk: int
+    plan: str
+    rows: int = 0
+    shards: list[ShardRecord] = field(default_factory=list)
+    rejects: dict[str, int] = field(default_factory=dict)
+    repairs: dict[str, int] = field(default_factory=dict)
+    repaired: int = 0
+    media: dict[str, str] = field(default_factory=dict)
+    """The mark of each archive that it read."""
+    claimed: list[int] = field(default_factory=list)
+    """Of an archive chunk: the spooled rows that it converted."""
+    yielded: list[int] = field(default_factory=list)
+    """Of an archive chunk: the rows that it left to the leftover chunk, since another archive has them too."""
+    partial: bool = False
+    """Of an archive chunk: whether it held only part of some row's media."""
+    basis: str = ""
+    """Of the leftover chunk: a digest of the archives' claims, from which its rows follow."""
+
+
+def chunk_file(out: OutputFolder, chunk: int, suffix: str) -> Path:
+    return out.receipts / f"{chunk:06}.{suffix}"
+
+
+def write_receipt(out: OutputFolder, receipt: Receipt) -> None:
+    out.sync(out.root)
+    out.write(chunk_file(out, receipt.chunk, "json"), json.dumps(asdict(receipt)).encode())
+    failure_file(out, receipt.chunk).unlink(missing_ok=True)
+
+
+def _size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return None
+
+
+def _read_receipt(out: OutputFolder, plan: Plan, chunk: int, mark_of: Callable[[str], str]) -> Receipt | None:
+    try:
+        value = json.loads(chunk_file(out, chunk, "json").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    receipt = Receipt(**value | {"shards": [ShardRecord(*shard) for shard in value["shards"]]})
+    whole = all(
+        (_size(out.root / shard.name), _size(out.root / f"{shard.name}.idx"))
+        == (shard.bytes, 8 * (shard.samples + 1))
+        for shard in receipt.shards
+    )
+    # An archive that has since been deleted changes nothing that was written. One that was replaced may.
+    same_media = all(
+        not os.path.exists(path) or mark_of(path) == mark for path, mark in receipt.media.items()
+    )
+    notes = ["parquet", "rejects.jsonl"] if receipt.rejects else ["parquet"]
+    has_notes = all(_size(chunk_file(out, chunk, suffix)) for suffix in notes)
+    return receipt if receipt.plan == plan.identity and whole and same_media and has_notes else None
+
+
+def finished_chunks(out: OutputFolder, plan: Plan, chunks: list[int] | None = None) -> dict[int, Receipt]:
+    """The receipts whose shards are still there, whole, and made from today's media."""
+    mark_of = cache(archive_mark)
+    found = (
+        _read_receipt(out, plan, chunk, mark_of)
+        for chunk in (range(len(plan.chunks)) if chunks is None else chunks)
+    )
+    return {receipt.chunk: receipt for receipt in found if receipt}
+
+
+def all_have_receipts(out: OutputFolder, chunks: list[int]) -> bool:
+    """A quick test, for the many tasks that are not the last."""
+    names = set(os.listdir(out.receipts)) if out.receipts.is_dir() else set()
+    return all(chunk_file(out, chunk, "json").name in names for chunk in chunks)
+
+
+def failure_file(out: OutputFolder, chunk: int) -> Path:
+    return out.failures / f"{chunk:06}.json"
+
+
+def record_failure(out: OutputFolder, chunk: int, task: int | None, error: str) -> None:
+    failure = {"chunk": chunk, "task": task, "host": socket.gethostname(), "error": error}
+    try:
+        out.write_json(failure_file(out, chunk), failure)
+    except OSError:
+        return  # The disk may be the failure. The message has gone to the log in any case.
+
+
+def read_failures(out: OutputFolder) -> list[dict[str, Any]]:
+    failures = []
+    for path in sorted(out.failures.glob("*.json")):
+        try:
+            failures.append(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            continue  # Its chunk has just finished.
+    return failures

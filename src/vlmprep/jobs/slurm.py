@@ -1,0 +1,151 @@
+"""Writing and submitting the array job, and asking Slurm what has become of it."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from vlmprep.budget import flag
+from vlmprep.errors import UsageError, VlmprepError
+from vlmprep.jobs.settings import RunOptions
+from vlmprep.shards.folder import OutputFolder
+
+DEFAULT_TASKS = 64
+_DEFAULT_MAX_ARRAY_SIZE = 1001
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlurmOptions:
+    """Each field is the flag of the same name."""
+
+    slurm_partition: str | None = None
+    slurm_account: str | None = None
+    slurm_time: str | None = None
+    slurm_cpus: int | None = None
+    slurm_mem: str | None = None
+    slurm_throttle: int | None = None
+    slurm_option: tuple[str, ...] = ()
+
+    def directives(self) -> list[str]:
+        named = {
+            "partition": self.slurm_partition,
+            "account": self.slurm_account,
+            "time": self.slurm_time,
+            "cpus-per-task": self.slurm_cpus,
+            "mem": self.slurm_mem,
+        }
+        given = [f"--{name}={value}" for name, value in named.items() if value is not None]
+        return given + [option if option.startswith("-") else f"--{option}" for option in self.slurm_option]
+
+
+def _directive(option: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", option):
+        raise UsageError(f"The sbatch option {option!r} has a control character. Remove it.")
+    name, *rest = re.split(r"([= ])", option, maxsplit=1)
+    if not re.fullmatch(r"--?[\w-]+", name):
+        raise UsageError(f"--slurm-option {option} is not an sbatch option. Write it as --name=value.")
+    return f"#SBATCH {name}{rest[0] + shlex.quote(rest[1]) if rest else ''}"
+
+
+def script(out: OutputFolder, tasks: int, run: RunOptions, options: SlurmOptions) -> str:
+    arguments = {"num_tasks": tasks, "num_workers": run.num_workers, **run.lasting()}
+    flags = [f"{flag(name)} {value}" for name, value in arguments.items() if value is not None]
+    flags += ["--skip-energon-prepare"] * run.skip_energon_prepare
+    command = shlex.join([sys.executable, "-P", "-m", "vlmprep", "resume", str(out.root)])
+    lines = [
+        "#!/bin/bash",
+        *map(_directive, ["--job-name=vlmprep", "--open-mode=append", *options.directives()]),
+        "",
+        "# An array's ids are limited, so a job with more tasks is several arrays. $1 is this one's first task.",
+        "task=$((SLURM_ARRAY_TASK_ID + ${1:-0}))",
+        "",
+        "# With exec, Slurm's signals reach vlmprep.",
+        " \\\n    ".join([f"exec {command}", *flags, '--task-id "$task"']),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _slurm(*command: str, folder: Path | None = None) -> str:
+    # A job that is submitted from an array task would inherit that task's place and resources.
+    inherited = ("SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_MEM_", "SLURM_TRES_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=folder)
+    except FileNotFoundError:
+        raise UsageError(
+            f"{command[0]} is not on the PATH. Run this on a login node, or use --num-tasks and --task-id "
+            "with another scheduler."
+        ) from None
+    if result.returncode:
+        raise VlmprepError(f"{command[0]} failed: {result.stderr.strip()}")
+    return result.stdout
+
+
+def _max_array_size() -> int:
+    config = _slurm("scontrol", "show", "config")
+    limits = [int(limit) for limit in re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)]
+    if 0 in limits:
+        raise UsageError(
+            "This cluster has job arrays switched off. Submit jobs with --num-tasks and --task-id."
+        )
+    return min(limits, default=_DEFAULT_MAX_ARRAY_SIZE)
+
+
+def id_ranges(ids: list[int]) -> str:
+    """Ascending ids as Slurm writes them: 0-3,7."""
+    runs = ([task for _, task in run] for _, run in groupby(enumerate(ids), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def submit(out: OutputFolder, text: str, tasks: int, task_ids: list[int], throttle: int | None) -> list[str]:
+    """Submit `task_ids` of `tasks`, and return the job ids."""
+    size, jobs = _max_array_size(), list[str]()
+    out.write(out.slurm / "job.sbatch", text.encode())
+    for first, ids in groupby(task_ids, lambda task: task - task % size):
+        indices = [task - first for task in ids]
+        command = [
+            "sbatch",
+            "--parsable",
+            f"--array={id_ranges(indices)}" + (f"%{throttle}" if throttle else ""),
+        ]
+        if throttle and jobs:  # A throttle holds within one array only.
+            command.append(f"--dependency=afterany:{jobs[-1]}")
+        # Run from the script's folder, the log's name needs no escaping, wherever that folder is.
+        reply = _slurm(*command, "--output=%A_%a.log", "job.sbatch", str(first), folder=out.slurm)
+        jobs.append(reply.strip().splitlines()[-1].partition(";")[0])
+        record = {"job": jobs[-1], "tasks": tasks, "first": first, "indices": indices}
+        out.write_json(out.slurm / f"{jobs[-1]}.json", record)
+    return jobs
+
+
+@dataclass(frozen=True)
+class SubmittedTask:
+    task: int
+    tasks: int
+    state: str | None
+    """Slurm's word for it while it is in the queue."""
+    log: Path
+
+
+def submitted_tasks(out: OutputFolder) -> list[SubmittedTask]:
+    """The latest submission of each task that `submit` has sent."""
+    paths = sorted(out.slurm.glob("*.json"), key=lambda path: (path.stat().st_mtime_ns, path.name))
+    records: list[dict[str, Any]] = [json.loads(path.read_bytes()) for path in paths]
+    if not records:
+        return []
+    queue = _slurm("squeue", "--noheader", "--array", "--format=%F_%K %T", f"--user={os.getuid()}")
+    states = dict(line.split()[:2] for line in queue.splitlines() if line.strip())
+    latest = {
+        (record["first"] + index, record["tasks"]): f"{record['job']}_{index}"
+        for record in records
+        for index in record["indices"]
+    }
+    return [
+        SubmittedTask(*task, states.get(name), out.slurm / f"{name}.log") for task, name in latest.items()
+    ]

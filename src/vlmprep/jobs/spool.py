@@ -1,0 +1,122 @@
+"""A copy of the rows that can't be read in place, with an index that orders them by clip.
+
+Text files can't be entered in the middle, rows that share a clip may lie anywhere, and a compressed tar
+has to find its rows by path. Each is then a look-up in this index, which is mapped and not loaded.
+"""
+
+import hashlib
+import io
+from array import array
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from vlmprep.errors import VlmprepError
+from vlmprep.media.blob import BlobReader, FileSlice
+from vlmprep.shards.folder import OutputFolder
+from vlmprep.sources.containers.record import Record
+
+_FIELDS = ("offset", "size", "file", "row", "line", "streamed", "clip")
+_ROW = np.dtype([(name, "<u8") for name in (*_FIELDS, "group")])
+
+
+class Entry(NamedTuple):
+    """A record, and where it is from."""
+
+    file: int
+    row: int
+    record: Record
+    group: int = 0
+    """The draw that decides the split of all the rows that are linked to it by clips. 0 if not known."""
+
+
+def draw(text: str | bytes) -> int:
+    """A number below 2**64, the same everywhere. Bridge's script splits by this of a row's key."""
+    data = text if isinstance(text, bytes) else text.encode(errors="backslashreplace")
+    return int.from_bytes(hashlib.sha256(data).digest()[:8])
+
+
+def member_key(places: int, path: str) -> int:
+    return draw(f"{places}/{path}")
+
+
+class SpoolWriter(ExitStack):
+    def __init__(self, out: OutputFolder) -> None:
+        super().__init__()
+        self._out = out
+        self._file = self.enter_context(out.replacing(out.spool / "rows"))
+        self._offset = 0
+        self._rows = array("Q")
+        self._wanted = array("Q")
+        self._links: dict[int, int] = {}
+
+    def add(self, entry: Entry, clips: list[int], streamed: Iterable[int]) -> None:
+        """`clips` are the draws of its clips' paths, `streamed` the keys of what it needs from compressed tars."""
+        data, number, needs = entry.record.to_bytes(), len(self._rows) // len(_FIELDS), set(streamed)
+        self._file.write(data)
+        first_clip = clips[0] if clips else 0
+        self._rows.extend(
+            (self._offset, len(data), entry.file, entry.row, entry.record.line or 0, len(needs), first_clip)
+        )
+        self._offset += len(data)
+        for key in sorted(needs):
+            self._wanted.extend((key, number))
+        for clip in clips[1:]:
+            low, high = sorted((self._group(first_clip), self._group(clip)))
+            if low != high:
+                self._links[high] = low
+
+    def _group(self, clip: int) -> int:
+        group = clip
+        while group in self._links:
+            group = self._links[group]
+        while clip != group:
+            self._links[clip], clip = group, self._links[clip]
+        return group
+
+    def finish(self) -> npt.NDArray[Any]:
+        """Write the index, and return it: rows without clips, then rows by clip, then the streamed ones."""
+        columns = np.frombuffer(self._rows, np.uint64).reshape(-1, len(_FIELDS))
+        rows = np.zeros(len(columns), _ROW)
+        for name, column in zip(_FIELDS, columns.T, strict=True):
+            rows[name] = column
+        rows["group"] = (
+            np.fromiter(map(self._group, map(int, rows["clip"])), np.uint64) if self._links else rows["clip"]
+        )
+        order = np.lexsort((rows["clip"], rows["streamed"] > 0))
+        keys, numbers = np.frombuffer(self._wanted, np.uint64).reshape(-1, 2).T
+        positions = np.argsort(order).astype(np.uint64)[numbers]
+        by_key = np.lexsort((positions, keys))
+        self.close()
+        self._save("wanted.npy", np.stack([keys[by_key], positions[by_key]]))
+        self._save("index.npy", rows := rows[order])
+        return rows
+
+    def _save(self, name: str, values: npt.NDArray[Any]) -> None:
+        buffer = io.BytesIO()
+        np.save(buffer, values)
+        self._out.write(self._out.spool / name, buffer.getvalue())
+
+
+class Spool:
+    def __init__(self, out: OutputFolder) -> None:
+        try:
+            self._index = np.load(out.spool / "index.npy", mmap_mode="r")
+            self._keys, self._positions = np.load(out.spool / "wanted.npy", mmap_mode="r")
+            self._rows = BlobReader(FileSlice(out.spool / "rows", 0, (out.spool / "rows").stat().st_size))
+        except (FileNotFoundError, ValueError) as error:
+            raise VlmprepError(f"{out.spool} is gone or damaged. Start again with --overwrite") from error
+
+    def entry(self, position: int) -> Entry:
+        offset, size, file, row, line, _, _, group = self._index[position].item()
+        return Entry(file, row, Record.from_bytes(self._rows.read_at(offset, size), line or None), group)
+
+    def members_needed(self, position: int) -> int:
+        return int(self._index[position]["streamed"])
+
+    def rows_wanting(self, key: int) -> list[int]:
+        start, stop = (self._keys.searchsorted(np.uint64(key), side) for side in ("left", "right"))
+        return list(self._positions[start:stop].tolist())

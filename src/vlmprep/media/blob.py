@@ -1,0 +1,78 @@
+"""A file's content, in memory or still on disk."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class FileSlice(NamedTuple):
+    path: Path
+    offset: int
+    size: int
+
+
+Blob = bytes | FileSlice
+
+
+def size_of(blob: Blob) -> int:
+    return len(blob) if isinstance(blob, bytes) else blob.size
+
+
+class BlobReader(io.RawIOBase):
+    """A blob as a seekable file. `failure` keeps a read error that a C library would only garble."""
+
+    def __init__(self, blob: Blob) -> None:
+        self.size = size_of(blob)
+        self.failure: OSError | None = None
+        self._blob = blob
+        self._position = 0
+        self._descriptor = -1
+        if isinstance(blob, FileSlice):
+            self._descriptor = os.open(blob.path, os.O_RDONLY)
+
+    def read_at(self, position: int, size: int) -> bytes:
+        size = max(0, min(size, self.size - position))
+        if isinstance(self._blob, bytes):
+            return self._blob[position : position + size]
+        try:
+            data = os.pread(self._descriptor, size, self._blob.offset + position)
+            if len(data) < size:
+                raise OSError(f"{self._blob.path} became shorter while it was being read")
+        except OSError as error:
+            self.failure = error
+            raise
+        return data
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.read_at(self._position, self.size if size < 0 else size)
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self.size)[whence])
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+        super().close()
+
+
+def read_all(blob: Blob) -> bytes:
+    if isinstance(blob, bytes):
+        return blob
+    with BlobReader(blob) as reader:
+        return reader.read()

@@ -1,0 +1,151 @@
+"""Looking at encoded images: their size, their soundness, and what the trainer would get wrong."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, Flag, auto
+from typing import NamedTuple
+
+import simplejpeg
+from PIL import Image
+
+from vlmprep.limits import MAX_PIXELS
+from vlmprep.sample import BadRow, Reason
+
+# Named, because Pillow would hand an EPS file to Ghostscript, which runs it.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM", "ICO")
+_ORIENTATION = 0x0112
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
+# A few stray bytes before a marker are a camera's padding. More are data that the decoder lost track of.
+_GARBLED = re.compile(
+    r"premature end of data|bad \w+ code|instead of RST|\d{3,} extraneous bytes", re.IGNORECASE
+)
+
+
+class Depth(Enum):
+    """How hard to look. Each level includes the one before."""
+
+    HEADER = auto()
+    ENDS = auto()
+    PIXELS = auto()
+
+
+class Quirk(Flag):
+    NONE = 0
+    ROTATED = auto()
+    TRANSPARENT = auto()
+    SIXTEEN_BIT = auto()
+    ANIMATED = auto()
+    GARBLED = auto()
+
+
+class ImageInfo(NamedTuple):
+    width: int
+    height: int
+    quirks: Quirk = Quirk.NONE
+
+
+@contextmanager
+def opened(data: bytes) -> Iterator[Image.Image]:
+    """Pillow's view of `data`. Whatever goes wrong with it inside the block is a BadRow."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            Image.init()
+            with Image.open(
+                io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN]
+            ) as image:
+                _check_pixels(*image.size)
+                yield image
+    except (BadRow, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise BadRow(Reason.OVER_LIMIT, f"far more than the limit of {MAX_PIXELS:,} pixels") from error
+    except Image.UnidentifiedImageError as error:
+        what = f"not an image (it starts with {data[:16]!r})" if data else "the file is empty"
+        raise BadRow(Reason.BROKEN_IMAGE, what) from error
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise BadRow(Reason.BROKEN_IMAGE, str(error) or type(error).__name__) from error
+
+
+def _check_pixels(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise BadRow(Reason.OVER_LIMIT, f"{width}x{height} is above the limit of {MAX_PIXELS:,} pixels")
+
+
+def inspect_image(data: bytes, depth: Depth) -> ImageInfo:
+    """Raises BadRow if the trainer would fail on the image, as far as that shows at this depth."""
+    garbled = Quirk.NONE
+    if data.startswith(_JPEG_START) and data.endswith(_JPEG_END):
+        try:
+            return _inspect_whole_jpeg(data, depth)
+        except (ValueError, KeyError) as error:
+            # Pillow, which the trainer uses, has the last word.
+            garbled = Quirk.GARBLED if _GARBLED.search(str(error)) else Quirk.NONE
+    with opened(data) as image:
+        quirks = garbled | _header_quirks(image, data)
+        if depth is Depth.HEADER:
+            return ImageInfo(*image.size, quirks & ~Quirk.TRANSPARENT)
+        if Quirk.TRANSPARENT in quirks:
+            if image.convert("RGBA").getchannel("A").getextrema()[0] == 255:
+                quirks &= ~Quirk.TRANSPARENT
+        elif depth is Depth.PIXELS or not _ends_soundly(image, data):
+            image.load()
+        return ImageInfo(*image.size, quirks)
+
+
+def _inspect_whole_jpeg(data: bytes, depth: Depth) -> ImageInfo:
+    height, width, *_ = simplejpeg.decode_jpeg_header(data)
+    _check_pixels(width, height)
+    if depth is Depth.PIXELS:
+        # Every coefficient is still read at an eighth of the size.
+        simplejpeg.decode_jpeg(data, "GRAY", min_width=1, min_height=1, min_factor=8, strict=True)
+    if not _has_exif_segment(data):
+        return ImageInfo(width, height)
+    with opened(data) as image:
+        return ImageInfo(width, height, _header_quirks(image, data))
+
+
+def _has_exif_segment(jpeg: bytes) -> bool:
+    at = 2
+    while jpeg[at : at + 1] == b"\xff" and jpeg[at + 1] != 0xDA:  # Up to the start of the scan.
+        if jpeg[at + 1] in (0xE1, 0xFF):
+            return True
+        at += 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+    return False
+
+
+def _header_quirks(image: Image.Image, data: bytes) -> Quirk:
+    quirks = Quirk.NONE
+    # Asking a PNG for its EXIF decodes it. Pillow turns a TIFF upright by itself.
+    if image.format != "TIFF" and (image.format != "PNG" or b"eXIf" in data) and orientation(image) != 1:
+        quirks |= Quirk.ROTATED
+    if image.has_transparency_data:
+        quirks |= Quirk.TRANSPARENT
+    if image.mode.startswith(("I", "F")):
+        quirks |= Quirk.SIXTEEN_BIT
+    # A camera's JPEG may carry a preview as a second picture, which makes it no animation.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        quirks |= Quirk.ANIMATED
+    return quirks
+
+
+def orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(_ORIENTATION)
+    except (SyntaxError, ValueError, TypeError):  # Unreadable EXIF says nothing about the pixels.
+        return 1
+    return value if value in range(1, 9) else 1
+
+
+def _ends_soundly(image: Image.Image, data: bytes) -> bool:
+    """Whether the file is whole, where that can be seen without decoding it."""
+    if image.format != "PNG":
+        return image.format == "WEBP"  # Opening a WebP has checked all its chunks.
+    try:
+        with opened(data) as copy:
+            copy.verify()
+    except BadRow:
+        return False
+    return True

@@ -1,0 +1,96 @@
+"""What can be wrong with a stored sample, and the verdict that each problem leads to."""
+
+from enum import Enum, IntEnum
+
+
+class Verdict(IntEnum):
+    """What the trainer does with a sample. Higher is worse."""
+
+    OK = 0
+    TRUNCATED = 1
+    CORRUPTED = 2
+    DROPPED = 3
+    SKIPPED = 4
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+_OK, _TRUNCATED, _CORRUPTED, _DROPPED, _SKIPPED = Verdict
+_CONVERT = "Convert the source with vlmprep, which repairs or rejects such rows."
+_LONGER = "Raise --seq-length, lower --max-pixels, or convert with --over-budget fit."
+_OWN_ENCODER = "Train with vlmprep's encoder (--encoder vlmprep)."
+_TAGS = "Give the text one <image> or <video> tag for each item, in a user turn."
+_REMOVE_TOKEN = "Remove the token from the text."
+
+
+class Problem(Enum):
+    """Sets of problems are bit masks, and are stored: a bit's number is part of the format."""
+
+    # fmt: off
+    MISSING_MEMBER = 0, _DROPPED, "A member that dataset.yaml maps is missing.", (
+        "Write every mapped member, even as an empty list, under a key without dots.")
+    BAD_PICKLE = 1, _DROPPED, "A media member is not a plain pickled list of encoded images.", (
+        "Pickle list[bytes] as jpgs, and list[list[bytes]] as videos.")
+    UNDECODABLE_IMAGE = 2, _DROPPED, "An image or frame is cut short, or is not an image.", (
+        "Replace the file in the source, and convert again.")
+    BAD_CONVERSATION = 3, _DROPPED, "The conversation is not a JSON list of turns with roles.", _CONVERT
+    TOO_MANY_IMAGES = 4, _SKIPPED, "There are more images than max_num_images.", "Raise --max-num-images."
+    TOO_MANY_VISUAL_TOKENS = 5, _SKIPPED, "The media cost more than max_visual_tokens.", (
+        "Raise --max-visual-tokens, lower --max-pixels, or convert with --over-budget fit.")
+    EMPTY_VIDEO = 6, _DROPPED, "A video has no frames.", _CONVERT
+    MIXED_FRAME_SIZES = 7, _DROPPED, "The frames of a video differ in size.", _CONVERT
+    SINGLE_FRAME_VIDEO = 8, _DROPPED, "A video has fewer frames than one temporal patch.", (
+        "Store the frame twice, as vlmprep's converters do.")
+    EXTREME_ASPECT_RATIO = 9, _DROPPED, "An aspect ratio is above 200, before or after resizing.", (
+        "Pad the image, as vlmprep's converters do.")
+    MORE_TAGS_THAN_MEDIA = 10, _DROPPED, "There are more tags than images or videos.", _TAGS
+    MISPLACED_TAG = 11, _DROPPED, "A tag is in a turn where the chat template shows no media.", _TAGS
+    PLACEHOLDER_IN_TEXT = 12, _DROPPED, "The text holds the model's media placeholder.", _REMOVE_TOKEN
+    EXTERNAL_MEDIA = 13, _DROPPED, "A content part names a file or URL, outside the shard.", _CONVERT
+    TEMPLATE_ERROR = 14, _DROPPED, "The chat template or the processor refuses the conversation.", (
+        "Check the order of roles and the types of content against the model's template.")
+    NO_ANSWER = 15, _DROPPED, "There is no assistant turn.", "Add an answer, or leave the sample out."
+    ANSWER_STARTS_WITH_NEWLINE = 16, _DROPPED, (
+        "An answer's leading white space merges with the role marker, which the trainer then can't find."
+    ), "Strip the start of the answer, as vlmprep's converters do."
+    TURN_MARKER_IN_TEXT = 17, _DROPPED, (
+        "The text holds a turn marker, and the trainer can't tell it from the real ones."), _REMOVE_TOKEN
+    ANSWER_BEYOND_LENGTH = 18, _DROPPED, "No answer token falls within seq_length.", _LONGER
+    TOO_LONG_TO_PACK = 19, _DROPPED, "With packing, a sample longer than seq_length raises.", _LONGER
+    MEDIA_CUT = 20, _CORRUPTED, "seq_length cuts an image or video off from its tokens.", _LONGER
+    UNUSED_MEDIA = 21, _CORRUPTED, "An image or video has no tag, so the model never sees it.", _TAGS
+    FRAMES_RESAMPLED = 22, _CORRUPTED, (
+        "The processor re-samples the frames as if they were 24 fps, and loses most of them."
+    ), "Train with a processor copy that has re-sampling off: 'vlmprep copy-processor' makes one."
+    VIDEO_IGNORED = 23, _CORRUPTED, "This encoder does not pass videos to the model.", _OWN_ENCODER
+    EMPTY_ANSWER = 24, _CORRUPTED, "An answer is empty, which teaches the model to say nothing.", (
+        "Fill in the answer, or remove the turn.")
+    UNKNOWN_ROLE = 25, _CORRUPTED, "A turn has a role that the model does not know.", (
+        "Use system, user, assistant or tool.")
+    TURN_IGNORED = 26, _CORRUPTED, "The chat template leaves out a turn's text.", (
+        "Put the system prompt first, and have only one.")
+    CONTROL_TOKEN = 27, _CORRUPTED, "The text holds one of the tokenizer's control tokens.", _REMOVE_TOKEN
+    DAMAGED_IMAGE = 28, _CORRUPTED, "A JPEG has corrupt data, and decodes partly garbled.", (
+        "Replace the file in the source, or convert with --decode-images to reject it.")
+    TEXT_CUT = 29, _TRUNCATED, "seq_length cuts off the end of the conversation.", _LONGER
+    FRAMES_CUT = 30, _TRUNCATED, "A video has more frames than max_num_frames.", "Raise --max-num-frames."
+    MEDIA_MOVED = 31, _OK, "The encoder moves media ahead of the text that surrounds them.", (
+        "Use --encoder bridge-hf or --encoder vlmprep, which keep the order.")
+    WRONG_TIMESTAMPS = 32, _OK, "The model is told that the frames are 1/24 s apart.", _OWN_ENCODER
+    EXIF_ROTATION = 33, _OK, "The trainer ignores an image's EXIF orientation.", _CONVERT
+    TRANSPARENCY = 34, _OK, "The trainer discards an image's transparency.", _CONVERT
+    SIXTEEN_BIT = 35, _OK, "The trainer clips a 16-bit image to white.", _CONVERT
+    # fmt: on
+
+    def __init__(self, number: int, verdict: Verdict, message: str, fix: str) -> None:
+        self.bit = 1 << number
+        self.verdict = verdict
+        self.message = message
+        self.fix = fix
+        self.code = self.name.lower()
+
+
+def problems_in(mask: int) -> list[Problem]:
+    return [problem for problem in Problem if mask & problem.bit]

@@ -1,0 +1,159 @@
+"""A published Energon dataset, by any tool, or a metadataset over several."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+from braceexpand import braceexpand
+
+from vlmprep.errors import UsageError
+from vlmprep.shards.folder import FORMAT_VERSION, INFO_FILES, OutputFolder
+
+METADATASET_FILE = "metadataset.yaml"
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class BrokenMetadata(UsageError):
+    """One of a dataset's own metadata files is missing or unreadable."""
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        content = json.loads(data) if path.suffix == ".json" else yaml.load(data, _Loader)
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        cause = error.strerror if isinstance(error, OSError) else " ".join(str(error).split())
+        raise BrokenMetadata(
+            f"Can't read {path}: {cause}. Restore it, or prepare the dataset again."
+        ) from error
+    if not isinstance(content, dict):
+        raise BrokenMetadata(f"{path} does not hold a mapping. Restore it, or prepare the dataset again.")
+    return content
+
+
+class Dataset:
+    def __init__(self, root: Path, split_config: str = "split.yaml") -> None:
+        self.root = root
+        self.folder = OutputFolder(root)
+        self.split_file = self.folder.meta / split_config
+        self.info_files = [path for name in INFO_FILES if (path := self.folder.meta / name).is_file()]
+        if self.info_files:
+            return
+        if self.folder.plan.is_file():
+            raise UsageError(f"{root} is not published. Run 'vlmprep status {root}' to see what is left.")
+        raise UsageError(
+            f"{root} is not an Energon dataset: it has no .nv-meta/.info.json or .info.yaml. "
+            "Give a converter's --output-dir, a folder that 'energon prepare' has indexed, or a metadataset file."
+        )
+
+    @cached_property
+    def shard_counts(self) -> dict[str, int]:
+        counts = read_mapping(self.info_files[-1]).get("shard_counts")
+        if not isinstance(counts, dict):
+            raise BrokenMetadata(f"{self.info_files[-1]} has no shard_counts. Prepare the dataset again.")
+        return counts
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return read_mapping(self.folder.meta / "dataset.yaml")
+
+    @cached_property
+    def field_map(self) -> dict[str, str]:
+        field_map = self.config.get("field_map")
+        if isinstance(field_map, dict) and "conversation" in field_map:
+            return {str(name): str(member) for name, member in field_map.items()}
+        return {}
+
+    @cached_property
+    def split_config(self) -> dict[str, Any]:
+        return read_mapping(self.split_file)
+
+    @cached_property
+    def splits(self) -> dict[str, list[str]]:
+        parts = self.split_config.get("split_parts")
+        if not isinstance(parts, dict) or not all(isinstance(names or [], list) for names in parts.values()):
+            raise BrokenMetadata(
+                f"{self.split_file} has no split_parts with a list of shards for each split."
+            )
+        return {
+            split: [
+                shard
+                for name in names or []
+                for shard in braceexpand(str(name))
+                if shard not in self.excludes
+            ]
+            for split, names in parts.items()
+        }
+
+    @cached_property
+    def excludes(self) -> frozenset[str]:
+        """Shards, and samples as `shard/key`."""
+        return frozenset(map(str, self.split_config.get("exclude") or []))
+
+    @cached_property
+    def manifest(self) -> dict[str, Any] | None:
+        if not self.folder.manifest.is_file():
+            return None
+        manifest = read_mapping(self.folder.manifest)
+        if manifest.get("format") != FORMAT_VERSION:
+            raise UsageError(
+                f"{self.root} has format {manifest.get('format')}, and this vlmprep reads format "
+                f"{FORMAT_VERSION}. Upgrade vlmprep."
+            )
+        return manifest
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The splits of one dataset that are used, each with the name that training knows it by."""
+
+    dataset: Dataset
+    renamed: dict[str, str] | None = None
+    """None for a dataset that stands alone."""
+
+    def shards(self) -> list[tuple[str, str]]:
+        """Each shard with its split. One that two splits list comes twice."""
+        names = self.renamed or {split: split for split in self.dataset.splits}
+        return [
+            (shard, used_as) for used_as, own in names.items() for shard in self.dataset.splits.get(own, [])
+        ]
+
+
+def open_datasets(path: Path) -> list[Selection]:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Give a dataset's folder, or a metadataset file.")
+    if path.is_dir():
+        return [Selection(Dataset(path))]
+    used: dict[tuple[Path, str], dict[str, str]] = {}
+    for split in _splits_of(path):
+        for root, split_config, own_split in _references(path, split, ()):
+            used.setdefault((root, split_config), {})[split] = own_split
+    return [Selection(Dataset(*place), renamed) for place, renamed in used.items()]
+
+
+def _splits_of(path: Path) -> dict[str, Any]:
+    splits = read_mapping(path).get("splits") if path.suffix in (".yaml", ".yml") else None
+    if not isinstance(splits, dict) or not splits:
+        raise UsageError(
+            f"{path} is not an Energon metadataset. Give a dataset's folder, or a YAML file with splits."
+        )
+    return splits
+
+
+def _references(path: Path, split: str, above: tuple[Path, ...]) -> Iterator[tuple[Path, str, str]]:
+    if path in above:
+        raise UsageError(f"{path} includes itself. Remove that entry.")
+    entry = _splits_of(path).get(split)
+    lists = [entry[name] for name in ("blend", "blend_epochized", "datasets") if name in (entry or {})]
+    for reference in lists[0] if lists else [entry]:
+        if not isinstance(reference, dict) or not isinstance(reference.get("path"), str):
+            raise UsageError(f"Split {split} of {path} has an entry without a path. Joins are not supported.")
+        inner, own_split = (path.parent / reference["path"]).resolve(), reference.get("split_part") or split
+        if inner.is_file():
+            yield from _references(inner, own_split, (*above, path))
+        else:
+            yield inner, reference.get("split_config") or "split.yaml", own_split

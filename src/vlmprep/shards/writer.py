@@ -1,0 +1,114 @@
+"""Samples to tar shards and their indexes. The same samples always give the same bytes."""
+
+import struct
+from contextlib import ExitStack
+from typing import BinaryIO, NamedTuple
+
+import orjson
+import xxhash
+
+from vlmprep.sample import Sample
+from vlmprep.shards.folder import OutputFolder, shard_name
+from vlmprep.shards.pickles import dump_media
+
+MEMBERS = ("jpgs", "videos", "json", "meta.json")
+BLOCK = 512
+MAX_KEY_LENGTH = 100 - len(".meta.json")
+
+# A ustar header whose name, size and checksum are still to come. tarfile takes ten times as long.
+_MODE_AND_OWNER = b"0000644\0" + b"0000000\0" * 2
+_MTIME = b"00000000000\0"
+_TYPE_TO_END = (b"0" + bytes(100) + b"ustar\x0000").ljust(BLOCK - 156, b"\0")
+_FIXED_SUM = sum(_MODE_AND_OWNER + _MTIME + b" " * 8 + _TYPE_TO_END)
+
+
+class ShardRecord(NamedTuple):
+    name: str
+    split: str
+    samples: int
+    bytes: int
+    xxh3_128: str
+
+
+def tar_header(name: str, size: int) -> bytes:
+    encoded_name, encoded_size = name.encode("ascii"), b"%011o\0" % size
+    checksum = b"%06o\0 " % (_FIXED_SUM + sum(encoded_name) + sum(encoded_size))
+    return encoded_name.ljust(100, b"\0") + _MODE_AND_OWNER + encoded_size + _MTIME + checksum + _TYPE_TO_END
+
+
+def padded(size: int) -> int:
+    return size + -size % BLOCK
+
+
+def index_bytes(offsets: list[int]) -> bytes:
+    """A `.tar.idx`: where each sample starts, and then where the last one ends."""
+    return struct.pack(f"<{len(offsets)}Q", *offsets)
+
+
+def encode_members(sample: Sample) -> list[bytes]:
+    """The content of each of MEMBERS."""
+    videos = [
+        {
+            "clip": video.clip,
+            "start_seconds": video.start_seconds,
+            "duration": video.duration,
+            "source_fps": video.source_fps,
+            "timestamps": video.timestamps,
+        }
+        for video in sample.videos
+    ]
+    meta = {"id": sample.id, "source": sample.origin.to_json(), "repairs": sample.repairs, "videos": videos}
+    return [
+        dump_media([image.data for image in sample.images]),
+        dump_media([video.frames for video in sample.videos]),
+        orjson.dumps(
+            {"messages": sample.messages, "tools": sample.tools} if sample.tools else sample.messages
+        ),
+        orjson.dumps(meta),
+    ]
+
+
+class ShardWriter(ExitStack):
+    """Writes one split of one chunk. Leaving it by an exception discards the unfinished shard."""
+
+    def __init__(self, out: OutputFolder, split: str, chunk: int, max_samples: int, max_bytes: int) -> None:
+        super().__init__()
+        self.records: list[ShardRecord] = []
+        self._out, self._split, self._chunk = out, split, chunk
+        self._max_samples, self._max_bytes = max_samples, max_bytes
+        self._file: BinaryIO | None = None
+        self._offsets = [0]
+        self._hash = xxhash.xxh3_128()
+
+    @property
+    def _name(self) -> str:
+        return shard_name(self._split, self._chunk, len(self.records))
+
+    def add(self, key: str, members: list[bytes]) -> tuple[str, int, int]:
+        """Append a sample. Returns its shard, its offset and its size."""
+        size = sum(BLOCK + padded(len(data)) for data in members)
+        full = (
+            len(self._offsets) > self._max_samples or self._offsets[-1] + size + 2 * BLOCK > self._max_bytes
+        )
+        if full:
+            self.finish_shard()
+        if self._file is None:
+            self._file = self.enter_context(self._out.replacing(self._out.root / self._name))
+        for extension, data in zip(MEMBERS, members, strict=True):
+            for piece in (tar_header(f"{key}.{extension}", len(data)), data, bytes(-len(data) % BLOCK)):
+                self._file.write(piece)
+                self._hash.update(piece)
+        self._offsets.append(self._offsets[-1] + size)
+        return self._name, self._offsets[-2], size
+
+    def finish_shard(self) -> None:
+        if self._file is None:
+            return
+        end_of_archive = bytes(2 * BLOCK)
+        self._file.write(end_of_archive)
+        self._hash.update(end_of_archive)
+        self.close()
+        self._out.write(self._out.root / f"{self._name}.idx", index_bytes(self._offsets))
+        size, samples = self._offsets[-1] + len(end_of_archive), len(self._offsets) - 1
+        self.records.append(ShardRecord(self._name, self._split, samples, size, self._hash.hexdigest()))
+        self._file, self._offsets, self._hash = None, [0], xxhash.xxh3_128()

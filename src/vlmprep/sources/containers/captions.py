@@ -1,0 +1,46 @@
+"""A folder of clips or images, each with a `.txt` caption or a `.json` row of the same name."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from vlmprep.limits import MAX_ROW_BYTES
+from vlmprep.sample import BadRow
+from vlmprep.sources.containers.record import Columns, Record, too_large
+from vlmprep.sources.containers.sidecars import sidecar_columns
+from vlmprep.sources.paths import is_image_name, is_video_name, loose_form
+from vlmprep.sources.places import list_files
+
+_SIDECARS = ("txt", "json")
+
+
+def sidecars_of(names: list[str]) -> dict[str, list[str]]:
+    """Each media file among `names`, with the files that describe it."""
+    present = {loose_form(name): name for name in names if name.lower().endswith(_SIDECARS)}
+    return {
+        name: [
+            present[form]
+            for stem in (os.path.splitext(name)[0], name)
+            for extension in _SIDECARS
+            if (form := loose_form(f"{stem}.{extension}")) in present
+        ]
+        for name in names
+        if is_video_name(name) or is_image_name(name)
+    }
+
+
+def read_folder(folder: Path) -> Iterator[Record]:
+    for name, sidecars in sidecars_of(list_files(folder)).items():
+        # The folder's name is the label of an imagefolder or videofolder without metadata.
+        columns: Columns = {"id": name, "label": os.path.basename(os.path.dirname(name))}
+        try:
+            for sidecar in map(folder.joinpath, sidecars):
+                if sidecar.stat().st_size > MAX_ROW_BYTES:
+                    raise too_large()
+                columns |= sidecar_columns(sidecar.suffix[1:].lower(), sidecar.read_bytes())
+        except BadRow as fault:
+            yield Record(fault.about(name))
+        else:
+            yield Record(
+                columns | {"image": None, "video": None, "video" if is_video_name(name) else "image": name}
+            )

@@ -1,0 +1,79 @@
+"""CSV as spreadsheets save it: any usual delimiter, and perhaps a title above the header."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from vlmprep.errors import UsageError
+from vlmprep.limits import MAX_ROW_BYTES
+from vlmprep.sources.containers.record import Record, malformed
+from vlmprep.sources.containers.text_files import open_text
+
+_DELIMITERS = ",;\t|"
+_ROWS_TO_JUDGE_BY = 50
+_MOST_TITLE_ROWS = 10
+
+
+def read_csv(path: Path) -> Iterator[Record]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
+    with open_text(path) as file:
+        head = file.read(2**20)
+        file.seek(0)
+        *_, header_line, delimiter, header = max(
+            (guess for delimiter in _DELIMITERS for guess in _headers(head, delimiter)),
+            key=lambda guess: guess[:2],
+            default=(0, 0, 0, "", []),
+        )
+        names = [name.strip().lower() for name in header]
+        if not names:
+            raise UsageError(
+                f"{path} has no header row with two columns or more. Add one that names the columns."
+            )
+        if repeated := {name for name in names if name and names.count(name) > 1}:
+            raise UsageError(f"{path} has the column '{min(repeated)}' twice. Rename one of them.")
+        for _ in range(header_line):
+            file.readline()
+        rows = csv.reader(file, delimiter=delimiter, strict=True, skipinitialspace=True)
+        while True:
+            line = header_line + rows.line_num + 1
+            try:
+                cells = next(rows, None)
+            except csv.Error as error:
+                if (last := header_line + rows.line_num) > line:
+                    raise UsageError(
+                        f"{path}, lines {line} to {last}: {error}. Close the quote that is open there."
+                    ) from None
+                yield Record(malformed(f"not valid CSV: {error}"), line)
+                continue
+            if cells is None:
+                return
+            if any(cell.strip() for cell in cells[len(names) :]):
+                yield Record(
+                    malformed(
+                        f"{len(cells)} cells under {len(names)} columns. Quote cells that hold '{delimiter}'"
+                    ),
+                    line,
+                )
+            elif any(cell.strip() for cell in cells) and cells != header:
+                yield Record(
+                    {name: cell or None for name, cell in zip(names, cells, strict=False) if name}, line
+                )
+
+
+def _headers(head: str, delimiter: str) -> Iterator[tuple[float, int, int, str, list[str]]]:
+    """The first row that could be the header, with how well the rows below agree with it."""
+    reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
+    rows = list(
+        islice(((reader.line_num, row) for row in reader if any(map(str.strip, row))), _ROWS_TO_JUDGE_BY)
+    )
+    for index, (line, row) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        below = [cells for _, cells in rows[index + 1 :]]
+        named = sum(bool(cell.strip()) for cell in row)
+        widest = max((sum(bool(cell.strip()) for cell in cells) for cells in below[:3]), default=0)
+        agreement = sum(len(cells) == len(row) for cells in below) / len(below) if below else 1
+        # A title names fewer cells than the rows fill. So does a header over an unnamed index column.
+        if named >= max(2, min(widest, len(row)) - (not row[0].strip())) and agreement >= 0.5:
+            yield agreement - index / 100, named, line, delimiter, row
+            return

@@ -1,0 +1,86 @@
+"""One row of a file, before its layout is known."""
+
+import base64
+import io
+import json
+from typing import Any, NamedTuple
+
+import orjson
+from PIL import Image
+
+from vlmprep.limits import MAX_ROW_BYTES
+from vlmprep.sample import BadRow, Reason
+
+Columns = dict[str, Any]
+
+
+class Record(NamedTuple):
+    content: Columns | bytes | BadRow
+    """Bytes are JSON that is still to be parsed, so that planning need not parse it."""
+    line: int | None = None
+
+    def columns(self) -> Columns:
+        """The row by column, with names in lower case. Raises BadRow."""
+        content = self.content
+        if isinstance(content, BadRow):
+            raise content
+        row = parse_json(content) if isinstance(content, bytes) else content
+        if not isinstance(row, dict):
+            raise malformed(f"the row is {describe(row)}, not an object")
+        return {name.strip().lower(): value for name, value in row.items()}
+
+    def to_bytes(self) -> bytes:
+        content = self.content
+        if isinstance(content, dict):
+            return json.dumps(content, default=_as_json).encode()
+        # No JSON starts with a NUL.
+        return content if isinstance(content, bytes) else b"\0" + json.dumps(content.args).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, line: int | None) -> "Record":
+        if not data.startswith(b'\0["'):
+            return cls(data, line)
+        reason, detail = json.loads(data[1:])
+        return cls(BadRow(Reason(reason), detail), line)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Image.Image):
+        value.save(buffer := io.BytesIO(), "PNG", exif=value.getexif())
+        value = buffer.getvalue()
+    if isinstance(value, bytes):
+        return f"data:;base64,{base64.b64encode(value).decode()}"
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def parse_json(text: bytes | str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        pass  # Python's own parser also takes what Python writes, such as NaN.
+    try:
+        return json.loads(text.decode() if isinstance(text, bytes) else text, strict=False)
+    except UnicodeDecodeError:
+        raise not_utf8() from None
+    except RecursionError:
+        raise BadRow(Reason.OVER_LIMIT, "the JSON is nested too deeply") from None
+    except ValueError as error:
+        cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise malformed(f"not valid JSON: {cause}") from None
+
+
+def malformed(detail: str) -> BadRow:
+    return BadRow(Reason.MALFORMED_ROW, detail)
+
+
+def not_utf8() -> BadRow:
+    return malformed("the text is not valid Unicode. Save the file as UTF-8")
+
+
+def too_large() -> BadRow:
+    return BadRow(Reason.OVER_LIMIT, f"the row is larger than the limit of {MAX_ROW_BYTES:,} bytes")
+
+
+def describe(value: Any) -> str:
+    names = {dict: "an object", list: "a list", str: "a string", bytes: "bytes", type(None): "null"}
+    return names.get(type(value), repr(value)[:40])

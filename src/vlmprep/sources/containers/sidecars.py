@@ -1,0 +1,25 @@
+"""The columns that a text or JSON file beside a media file stands for."""
+
+import json
+
+from vlmprep.sources.containers.record import Columns, not_utf8, parse_json
+
+
+def sidecar_columns(extension: str, data: bytes) -> Columns:
+    """Raises BadRow."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise not_utf8() from None
+    if not extension.endswith("json"):
+        return {
+            "caption" if extension == "txt" else extension.removesuffix(".txt"): text.replace(
+                "\r\n", "\n"
+            ).strip()
+        }
+    value = parse_json(text)
+    return (
+        value
+        if isinstance(value, dict)
+        else {"conversation" if isinstance(value, list) else "caption": value}
+    )

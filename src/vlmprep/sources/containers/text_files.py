@@ -1,0 +1,26 @@
+"""Opening a text file as people save it: gzipped or not, in UTF-8 or UTF-16, with any line ending."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from vlmprep.errors import UsageError
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Bytes that are not UTF-8 come through as surrogates, so that they cost only their own row."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rb") as file:
+            head = file.read(64)
+        if head.startswith(b"version https://git-lfs"):
+            raise UsageError(f"{path} is a Git LFS pointer, not the data. Run 'git lfs pull' there.")
+        with opener(path, "rt", encoding=json.detect_encoding(head), errors="surrogateescape") as text:
+            yield text  # type: ignore[misc]
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+        raise UsageError(f"{path} is cut short or damaged ({error}). Download or save it again.") from error

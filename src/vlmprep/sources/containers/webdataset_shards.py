@@ -1,0 +1,64 @@
+"""WebDataset and Energon shards as a source: raw clips or images, with text or JSON beside them."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from natsort import natsorted
+
+from vlmprep.limits import MAX_CLIP_BYTES, MAX_ROW_BYTES
+from vlmprep.sample import BadRow
+from vlmprep.shards.pickles import load_images, load_videos
+from vlmprep.sources.containers.record import Columns, Record, malformed, too_large
+from vlmprep.sources.containers.sidecars import sidecar_columns
+from vlmprep.sources.paths import is_image_name, is_video_name
+from vlmprep.sources.tars import reading_tar, stream_members
+
+_KEY = re.compile(r"(?:.*/)?[^.]*")
+# A shard's clip is read into memory, where a loose one is read in place.
+_MOST_MEMBER_BYTES = min(MAX_CLIP_BYTES, 8 * MAX_ROW_BYTES)
+
+
+def _key(name: str) -> str:
+    return match[0] if (match := _KEY.match(name)) else name
+
+
+def read_shard(path: Path) -> Iterator[Record]:
+    with reading_tar(path):
+        for key, group in groupby(stream_members(str(path)), lambda member: _key(member[0])):
+            try:
+                members: dict[str, bytes] = {}
+                for name, size, content in group:
+                    if size > (_MOST_MEMBER_BYTES if is_video_name(name) else MAX_ROW_BYTES):
+                        raise too_large()
+                    if (extension := name[len(key) + 1 :].lower()) in members:
+                        raise malformed("two samples side by side have this key")
+                    members[extension] = content.read()
+                yield Record(_columns(key, members))
+            except BadRow as fault:
+                yield Record(fault.about(key))
+
+
+def _columns(key: str, members: dict[str, bytes]) -> Columns:
+    columns: Columns = {"id": key}
+    images: list[object] = []
+    videos: list[object] = []
+    for extension, data in natsorted(members.items()):
+        name = f"{key}.{extension}"
+        try:
+            if is_video_name(name):
+                videos.append({"bytes": data, "path": name})
+            elif is_image_name(name):
+                images.append(data)
+            elif extension == "jpgs":
+                images += load_images(data)
+            elif extension in ("videos", "mp4s"):
+                videos += load_videos(data)
+            elif extension.endswith(("json", "txt", "cls")) and extension != "meta.json":
+                columns |= sidecar_columns(extension, data)
+        except ValueError as error:
+            raise malformed(f"{extension}: {error}") from error
+    # The members are the media. A path in the JSON only says where they came from.
+    stale = dict.fromkeys(("image", "video", "file_name", "image_path", "video_path"))
+    return columns | (stale | {"images": images, "videos": videos} if images or videos else {})

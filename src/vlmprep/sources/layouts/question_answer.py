@@ -1,0 +1,16 @@
+"""A question column and an answer column. Two lists of one length are that many exchanges."""
+
+from typing import Any
+
+from vlmprep.sources.containers.record import Columns, malformed
+from vlmprep.sources.layouts.layout import Layout, RawTurn, exchange
+
+
+def _turns(row: Columns, question: Any, answer: Any) -> list[RawTurn]:
+    questions, answers = (value if isinstance(value, list) else [value] for value in (question, answer))
+    if len(questions) != len(answers):
+        raise malformed(f"{len(questions)} questions and {len(answers)} answers. Keep one answer for each")
+    return [turn for pair in zip(questions, answers, strict=True) for turn in exchange(*pair)]
+
+
+LAYOUT = Layout("question-answer", (("question", "answer"),), _turns)

@@ -1,0 +1,99 @@
+"""Media paths as rows and archives spell them."""
+
+import posixpath
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from vlmprep.sample import BadRow, Reason
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".jp2", ".ppm", ".gif")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".mov", ".mkv", ".webm", ".avi", ".ts", ".m2ts", ".mts"),
+    *(".m4v", ".mpg", ".mpeg", ".flv", ".wmv", ".ogv", ".3gp"),
+)
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_ARCHIVE_SUFFIX = re.compile(r"(?:[_.-]?part[_.-]?\d+)?\.(?:zip|tar(?:\.\w+)?|tgz)$", re.IGNORECASE)
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def is_litter(path: str) -> bool:
+    """Hidden files, and what macOS adds to an archive."""
+    return any(part.startswith(".") or part == "__MACOSX" for part in path.split("/"))
+
+
+def tidy(path: str) -> str:
+    """Forward slashes, and no `.` or `..` that can be resolved."""
+    path = path.replace("\\", "/")
+    return posixpath.normpath(path) if "./" in path or "//" in path or path.endswith(("/", ".")) else path
+
+
+def loose_form(path: str) -> str:
+    """The same for tidy paths that differ only in how accents are composed, or in the extension's case."""
+    if not path.isascii():
+        path = unicodedata.normalize("NFC", path)
+    stem, dot, extension = path.rpartition(".")
+    return path if "/" in extension or not dot else f"{stem}.{extension.lower()}"
+
+
+def row_path(reference: str, roots: list[str]) -> str:
+    """A row's path, relative to the media roots. Raises BadRow if it leads anywhere else."""
+    path = reference.strip().removeprefix("file://")
+    if _URL.match(path):
+        detail = (
+            f"{path} is a URL, and vlmprep fetches nothing that a row names. Download it, and give its path"
+        )
+        raise BadRow(Reason.REMOTE_MEDIA, detail)
+    path = tidy(path)
+    if path.startswith("/"):
+        inside = (path[len(root) :].lstrip("/") for root in roots if path.startswith(root.rstrip("/") + "/"))
+        path = next(inside, path)
+    if path.startswith(("/", "../")) or path in ("", ".", "..") or "\0" in path:
+        raise leads_outside(reference)
+    return path
+
+
+def leads_outside(path: str) -> BadRow:
+    detail = f"{path} leads outside the media roots. If it is meant to, add its folder with --media-root"
+    return BadRow(Reason.UNSAFE_PATH, detail)
+
+
+@dataclass(frozen=True)
+class Archive:
+    """An archive of media. A row may name a member as if the archive had been unpacked where it lies."""
+
+    path: str
+    folder: str = ""
+    """Its folder under the media root, with a trailing slash."""
+    needs_folder: bool = False
+    """True if it lies among another subset's files, whose rows may use the same short names."""
+
+    @property
+    def _stem(self) -> str:
+        return _ARCHIVE_SUFFIX.sub("", posixpath.basename(self.path)) + "/"
+
+    def members_for(self, path: str, top: str) -> list[str]:
+        """The names that a row's `path` may have inside. `top` is the folder that holds all members."""
+        if self.needs_folder and not path.startswith(self.folder):
+            return []
+        bases = [path.removeprefix(self.folder), *([] if self.needs_folder else [path])]
+        names = [name for base in bases for name in (base, top + base, base.removeprefix(self._stem))]
+        return list(dict.fromkeys([*names, self._stem + bases[0]]))
+
+    def paths_for(self, member: str, top: str) -> list[str]:
+        """The paths by which a row may name `member`."""
+        bases = (member, member.removeprefix(top), self._stem + member, member.removeprefix(self._stem))
+        folders = (self.folder,) if self.needs_folder else ("", self.folder)
+        return list(dict.fromkeys(folder + base for folder in folders for base in bases))
+
+
+def top_folder(member: str) -> str:
+    """A member's first folder with its slash, or nothing."""
+    return member[: member.find("/") + 1]

@@ -1,0 +1,77 @@
+"""How one file's rows are read: its layout, and the columns that hold text and media."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from vlmprep.limits import MAX_MEDIA_PER_ROW
+from vlmprep.sample import BadRow, Reason, Row
+from vlmprep.sources.containers.record import Columns, malformed
+from vlmprep.sources.layouts import LAYOUTS
+from vlmprep.sources.layouts.layout import is_blank
+from vlmprep.sources.media_columns import clip_items, clip_of, items_of, looks_like, names_media, reference
+from vlmprep.sources.turns import MediaParts, objects, plain_message
+
+
+@dataclass(frozen=True)
+class Reading:
+    layout: str
+    text_columns: list[str]
+    media_columns: dict[str, str]
+    """Each column's kind: "image", "video", or "either", which goes by file name."""
+    joins_columns: bool = False
+    """Whether one row may fill several columns of a kind. True when the user has named them."""
+    prompt: str | None = None
+
+    def read(self, row: Columns) -> Row:
+        """Raises BadRow."""
+        parts: MediaParts = {"image": [], "video": []}
+        turns = LAYOUTS[self.layout].turns(row, *map(row.get, self.text_columns))
+        messages = [plain_message(turn, parts) for turn in turns]
+        system = row.get("system") or row.get("system_prompt")
+        if isinstance(system, str) and messages and messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": system})
+
+        listed = self._listed_media(row)
+        images, videos = (_merged(parts[kind], listed[kind]) for kind in ("image", "video"))
+        if len(images) + len(videos) > MAX_MEDIA_PER_ROW:
+            raise BadRow(Reason.OVER_LIMIT, f"more than {MAX_MEDIA_PER_ROW:,} images and videos in one row")
+        if self.layout == "caption":
+            subject = "video" if videos else "images" if len(images) > 1 else "image"
+            messages[-2]["content"] = self.prompt or f"Describe the {subject}."
+        return Row(
+            messages,
+            [reference(image) for image in images],
+            [clip_of(video, row, position, len(videos)) for position, video in enumerate(videos)],
+            None if is_blank(tools := row.get("tools")) else objects(tools, "tools") or None,
+        )
+
+    def _listed_media(self, row: Columns) -> dict[str, list[Any]]:
+        listed: dict[str, list[Any]] = {"image": [], "video": []}
+        for column, stated in self.media_columns.items():
+            if (value := row.get(column)) is None:
+                continue
+            earlier = {kind for kind, items in listed.items() if items}
+            for item in clip_items(value) if stated == "video" else items_of(value):
+                kind = (looks_like(item) or "image") if stated == "either" else stated
+                if kind in earlier and not self.joins_columns:
+                    raise malformed(f"two columns hold {kind}s. Name those to use with --{kind}-column")
+                listed[kind].append(item)
+        return listed
+
+
+def _merged(parts: list[dict[str, Any]], listed: list[Any]) -> list[Any]:
+    """The media in the order of their parts. A part that names no file takes the column's next."""
+    if not any(map(names_media, parts)):
+        return listed
+    bare = sum(not names_media(part) for part in parts)
+    if len(listed) == len(parts):
+        return listed  # The column repeats the parts, and is the one that may hold the bytes.
+    if len(listed) != bare:
+        raise malformed(f"a media column has {len(listed)} items, and {bare} content parts ask for one")
+    remaining = iter(listed)
+    return [part if names_media(part) else next(remaining) for part in parts]
+
+
+def id_of(row: Columns) -> str | None:
+    value = row.get("id")
+    return None if is_blank(value) else str(value).encode(errors="backslashreplace").decode()

@@ -1,0 +1,138 @@
+"""Which of a folder's or repository's files hold rows, and of which subset and split. Works on names."""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import yaml
+from wcmatch import glob
+
+from vlmprep.errors import UsageError
+from vlmprep.sources.containers import container_of, stem_of
+from vlmprep.sources.containers.captions import sidecars_of
+from vlmprep.sources.spec import SourceOptions
+
+DEFAULT_SUBSET = "default"
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_NOT_ROWS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_MANTIS_FILE = re.compile(r"(?:([^/]+)/)?(train|val|test)-[^/]*\.parquet")
+_FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
+
+
+class RowFile(NamedTuple):
+    name: str
+    container: str
+    subset: str
+    source_split: str
+
+    @property
+    def split(self) -> str:
+        return _SPLITS.get(self.source_split.lower(), "train")
+
+
+def _named_split(name: str, alone: bool) -> str:
+    """The split that a word of the path names. A file given alone must start with that word."""
+    words = re.split(r"[^a-z]+", stem_of(name).lower())
+    return next((word for word in (words[:1] if alone else words) if word in _SPLITS), "train")
+
+
+def row_file(name: str, container: str, alone: bool = False) -> RowFile:
+    folder, slash, _ = name.partition("/")
+    is_subset = slash and folder.lower() not in (*_SPLITS, "data", "annotations")
+    return RowFile(name, container, folder if is_subset else DEFAULT_SUBSET, _named_split(name, alone))
+
+
+def mantis_files(names: list[str], folder_name: str) -> list[RowFile]:
+    matches = filter(None, map(_MANTIS_FILE.fullmatch, names))
+    return [RowFile(match[0], "parquet", match[1] or folder_name, match[2]) for match in matches]
+
+
+def files_by_name(names: list[str]) -> list[RowFile]:
+    """Annotation files if there are any; else captions beside media; else WebDataset shards."""
+    described = sidecars_of(names)
+    sidecars = {sidecar for files in described.values() for sidecar in files}
+    files = [
+        row_file(name, container)
+        for name in names
+        if (container := container_of(name))
+        and posixpath.basename(name) not in _NOT_ROWS
+        and name not in sidecars
+    ]
+    annotations = [file for file in files if file.container != "webdataset"]
+    metadata = [file for file in annotations if stem_of(posixpath.basename(file.name)) == "metadata"]
+    if annotations:
+        return metadata if metadata and described else annotations
+    if files and not sidecars:
+        return files
+    folders = sorted({name.partition("/")[0] for name in described})
+    if all(folder.lower() in _SPLITS for folder in folders):
+        return [RowFile(folder, "captions", DEFAULT_SUBSET, folder) for folder in folders]
+    return [RowFile(".", "captions", DEFAULT_SUBSET, "train")]
+
+
+def files_by_card(card: str, names: list[str]) -> list[RowFile]:
+    """The files that the `configs` of a dataset card list. Empty if it lists none."""
+    front = _FRONT_MATTER.match(card)
+    try:
+        metadata = yaml.safe_load(front[1]) if front else None
+    except yaml.YAMLError as error:
+        raise UsageError(f"The YAML at the top of the dataset's README.md is invalid: {error}") from error
+    configs = metadata.get("configs") if isinstance(metadata, dict) else None
+    return [
+        file for config in configs or [] if isinstance(config, dict) for file in _config_files(config, names)
+    ]
+
+
+def _config_files(config: dict[str, Any], names: list[str]) -> Iterable[RowFile]:
+    from datasets.data_files import sanitize_patterns
+
+    subset, folder = str(config.get("config_name", DEFAULT_SUBSET)), str(config.get("data_dir") or "")
+    stated = config.get("data_files")
+    for split, patterns in sanitize_patterns(stated or "**").items():
+        patterns = [posixpath.normpath(posixpath.join(folder, pattern)) for pattern in patterns]
+        # Folders may have brackets in their names, which a pattern would take for a set of letters.
+        literal = [pattern.replace("[", r"\[") for pattern in patterns]
+        for file in files_by_name(glob.globfilter(names, patterns + literal, flags=glob.GLOBSTAR)):
+            yield file._replace(subset=subset, source_split=str(split) if stated else file.source_split)
+
+
+def choose(files: list[RowFile], options: SourceOptions, source: str) -> list[RowFile]:
+    """The files of the subsets and splits that were asked for, each once."""
+    subsets = sorted({file.subset for file in files})
+    if unknown := [name for name in options.subset if name not in subsets]:
+        raise UsageError(f"{source} has no subset '{unknown[0]}'. It has: {', '.join(subsets)}.")
+    files = [file for file in files if file.subset in (options.subset or subsets)]
+
+    def in_split(file: RowFile, name: str) -> bool:
+        is_plain = file.source_split.lower() in _SPLITS
+        return name == file.source_split or (is_plain and _SPLITS.get(name.lower()) == file.split)
+
+    for name in options.split:
+        if not any(in_split(file, name) for file in files):
+            splits = ", ".join(sorted({file.source_split for file in files}))
+            raise UsageError(f"{source} has no split '{name}'. It has: {splits}.")
+    files = [
+        file for file in files if not options.split or any(in_split(file, name) for name in options.split)
+    ]
+    return sorted({file.name: file for file in reversed(files)}.values())
+
+
+def companions(names: list[str], files: list[RowFile], chosen: list[RowFile]) -> list[str]:
+    """The media to download with `chosen`: all but what lies with, or is named for, other subsets and splits."""
+    holds_rows = {file.name for file in files}
+    ours = {file.name.partition("/")[0] for file in chosen}
+    theirs = {file.name.partition("/")[0] for file in files} - ours
+    other_splits = {file.split for file in files} - {file.split for file in chosen}
+
+    def is_needed(name: str) -> bool:
+        first_word = re.split(r"[^a-z]+", posixpath.basename(name).lower())[0]
+        is_their_archive = name.endswith((".zip", ".tar", ".gz")) and _SPLITS.get(first_word) in other_splits
+        is_table = container_of(name) in ("parquet", "arrow")
+        return not (is_table or is_their_archive or name.partition("/")[0] in theirs or name.endswith(".py"))
+
+    return [name for name in names if name not in holds_rows and is_needed(name)]

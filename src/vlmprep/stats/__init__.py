@@ -1,0 +1,1 @@
+"""Token counts and verdicts of a whole dataset, and which budget to choose."""

@@ -1,0 +1,74 @@
+"""A dataset's samples, with their counts and verdicts under one target and budget."""
+
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vlmprep.problems import Verdict, problems_in
+from vlmprep.shards.reader import read_sample_at
+from vlmprep.stats.members import Contents, read_contents
+from vlmprep.stats.setup import Setup
+from vlmprep.tokens.facts import Ints, Samples, distinct
+
+COUNTS = ("images", "frames", "visual_tokens", "sequence_length", "supervised_tokens")
+TOKEN_COUNTS = COUNTS[2:]
+
+
+class Judged:
+    def __init__(self, setup: Setup, table: pa.Table) -> None:
+        self.setup, self.table = setup, table
+        self.rules = setup.target.rules
+        self.samples = Samples(table)
+        self.costs = self.rules.costs(self.samples, setup.budget)
+        self.outcomes = self.rules.judge(self.costs, setup.budget)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def counts(self) -> dict[str, Ints]:
+        videos, costs = self.samples.videos, self.costs
+        frames = videos.totals(videos["frames"], videos.count)[0]
+        return dict(
+            zip(COUNTS, (costs.images, frames, costs.visual, costs.length, costs.supervised), strict=True)
+        )
+
+    def groups(self, column: str) -> dict[str, Ints]:
+        """The rows of each value of a column."""
+        encoded = pc.dictionary_encode(self.table[column]).combine_chunks()
+        codes = encoded.indices.to_numpy()
+        codes = codes.astype(np.int16) if len(encoded.dictionary) < 2**15 else codes  # Sorted in linear time.
+        rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+        return dict(
+            sorted(zip(encoded.dictionary.to_pylist(), rows, strict=False), key=lambda group: group[0])
+        )
+
+    def per_sample(self) -> pa.Table:
+        masks, kind = distinct(self.outcomes.problems)
+        codes = [[problem.code for problem in problems_in(mask)] for mask in masks.tolist()]
+        undefined = ~self.outcomes.countable
+        return pa.table(
+            {
+                **{name: self.table[name] for name in ("key", "split", "subset")},
+                **{
+                    name: pa.array(values, pa.int64(), mask=undefined if name in TOKEN_COUNTS else None)
+                    for name, values in self.counts.items()
+                },
+                "estimated": pa.repeat(self.setup.target.estimated, len(self)),
+                "verdict": pa.array([verdict.label for verdict in Verdict]).take(self.outcomes.verdict),
+                "problems": pa.array(codes, pa.list_(pa.string())).take(kind),
+            }
+        )
+
+    def place(self, row: int) -> tuple[Path, int, int]:
+        part, shard, offset, size = (
+            self.table[name][row].as_py() for name in ("part", "shard", "offset", "size")
+        )
+        return self.setup.selections[part].dataset.root / shard, offset, size
+
+    def contents(self, row: int) -> Contents:
+        dataset = self.setup.selections[self.table["part"][row].as_py()].dataset
+        return read_contents(read_sample_at(*self.place(row)).members, dataset.field_map)

@@ -1,0 +1,141 @@
+"""Reading shards, in parallel, into a table of facts. One bad sample or shard never ends the scan."""
+
+import tarfile
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+import xxhash
+
+from vlmprep.errors import VlmprepError, explain
+from vlmprep.media.images import Depth
+from vlmprep.processes import allotted_cpus, report_progress, run_all
+from vlmprep.progress import progress
+from vlmprep.shards.reader import StoredSample, read_samples
+from vlmprep.stats.members import Contents, measure, member_paths, read_contents
+from vlmprep.tokens.facts import SampleFacts, rows_table, side_by_side, table_of
+from vlmprep.tokens.target import TargetSpec, load_target
+
+_IDENTITY_SCHEMA = pa.schema(
+    [
+        ("digest", pa.uint64()),
+        ("media_digests", pa.list_(pa.uint64())),
+        ("merged", pa.bool_()),
+        ("dotted", pa.bool_()),
+    ]
+)
+_SAMPLES_PER_PROGRESS = 50
+
+
+@dataclass(frozen=True)
+class ScanJob:
+    root: Path
+    shard: str
+    split: str
+    field_map: dict[str, str]
+    target: TargetSpec
+    depth: Depth
+    """At `PIXELS`, the scan also hashes the shard and its samples."""
+
+
+@dataclass
+class Scan:
+    table: pa.Table
+    details: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By key and problem code."""
+    digest: str | None = None
+    fault: str | None = None
+    """Why the shard could not be read to its end."""
+
+
+def empty_scan() -> pa.Table:
+    """The table of a scan at `Depth.PIXELS` that found no sample."""
+    return side_by_side(rows_table([], [], []), table_of([], _IDENTITY_SCHEMA))
+
+
+def scan_shard(job: ScanJob) -> Scan:
+    prompts, thorough = load_target(job.target).prompts, job.depth is Depth.PIXELS
+    mapped = {path[0] for spec in job.field_map.values() for path in member_paths(spec)}
+    facts, counts, places, identities = [], [], [], []
+    details, digest, fault = {}, None, None
+    try:
+        with (job.root / job.shard).open("rb") as file:
+            for stored in read_samples(
+                file, lambda extension: extension in mapped or extension == "meta.json"
+            ):
+                contents = read_contents(stored.members, job.field_map)
+                images, videos, text = measure(contents, prompts, job.depth)
+                facts.append(
+                    SampleFacts(
+                        stored.key, job.split, job.root.name, job.shard, images, videos, contents.problems
+                    )
+                )
+                counts.append(text)
+                places.append((stored.offset, stored.size))
+                details |= {(stored.key, code): detail for code, detail in contents.details.items()}
+                if thorough:
+                    identities.append(_identity(stored, contents, mapped))
+                if len(facts) % _SAMPLES_PER_PROGRESS == 0:
+                    report_progress(_SAMPLES_PER_PROGRESS)
+            if thorough:
+                state = xxhash.xxh3_128()
+                file.seek(0)
+                while block := file.read(2**20):
+                    state.update(block)
+                digest = state.hexdigest()
+    except (tarfile.TarError, OSError) as error:
+        fault = error.strerror if isinstance(error, OSError) else str(error)
+    report_progress(len(facts) % _SAMPLES_PER_PROGRESS)
+    table = rows_table(facts, counts, places)
+    return Scan(
+        side_by_side(table, table_of(identities, _IDENTITY_SCHEMA)) if thorough else table,
+        details,
+        digest,
+        fault,
+    )
+
+
+def _identity(
+    stored: StoredSample, contents: Contents, mapped: set[str]
+) -> tuple[int, list[int], bool, bool]:
+    digest = xxhash.xxh3_64_intdigest
+    media = [digest(image) for image in contents.images] + [
+        digest(b"".join(frames)) for frames in contents.videos
+    ]
+    whole = digest(repr((contents.conversation, media)).encode(errors="backslashreplace"))
+    # Rows of one clip may store different frames of it.
+    clips = [contents.video_note(number, "clip") for number in range(len(contents.videos))]
+    media += [
+        digest(clip.encode(errors="backslashreplace"))
+        for clip in clips
+        if clip and isinstance(clip, str) and "/" in clip
+    ]
+    missing = mapped.difference(stored.members)
+    dotted = any(
+        name.endswith(f".{member}") and name != "meta.json" for member in missing for name in stored.members
+    )
+    return whole, media, stored.repeats_member, dotted
+
+
+def scan_all(jobs: list[ScanJob], samples: int, workers: int | None) -> Iterator[Scan]:
+    """Each job's scan, in the order of `jobs`."""
+    waiting: dict[int, Scan] = {}
+    places, due = {id(job): place for place, job in enumerate(jobs)}, 0
+    try:
+        with (
+            progress(samples, "samples") as advance,
+            closing(run_all(scan_shard, jobs, workers or allotted_cpus(), advance)) as outcomes,
+        ):
+            for job, outcome in outcomes:
+                if isinstance(outcome, Exception):
+                    raise VlmprepError(
+                        f"While reading {job.root / job.shard}: {explain(outcome)}"
+                    ) from outcome
+                waiting[places[id(job)]] = outcome
+                while due in waiting:
+                    yield waiting.pop(due)
+                    due += 1
+    finally:
+        load_target.cache_clear()

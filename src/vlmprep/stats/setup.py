@@ -1,0 +1,108 @@
+"""The target and budget that a dataset is judged by: what it remembers, unless a flag says otherwise."""
+
+import json
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from vlmprep.budget import Budget, flag
+from vlmprep.errors import UsageError
+from vlmprep.shards.dataset import METADATASET_FILE, Dataset, Selection, open_datasets
+from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
+from vlmprep.tokens.target import DEFAULT_MODEL, Target, TargetSpec, find_target
+
+SETTLED_PREFIX = "# vlmprep: "
+"""Starts the comment in which a blend remembers its flags. Energon allows no keys of ours."""
+_BUDGET_FIELDS = [field.name for field in fields(Budget)]
+
+
+@dataclass(frozen=True)
+class Setup:
+    path: Path
+    selections: list[Selection]
+    target: Target
+    budget: Budget
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "dataset": str(self.path),
+            "target": self.target.to_json(),
+            "budget": asdict(self.budget),
+            "estimated": self.target.estimated,
+        }
+
+
+def open_setup(path: Path, overrides: dict[str, Any]) -> Setup:
+    path = path.absolute()
+    if (path / METADATASET_FILE).is_file():
+        path = path / METADATASET_FILE
+    selections = open_datasets(path)
+    if path.is_file():
+        comments = (
+            line for line in path.read_text(errors="replace").splitlines() if line.startswith(SETTLED_PREFIX)
+        )
+        try:
+            overrides = json.loads(next(comments, "{}").removeprefix(SETTLED_PREFIX)) | overrides
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"The '{SETTLED_PREFIX}' line of {path} is not a JSON object. Remove it."
+            ) from error
+    return settle(path, selections, overrides)
+
+
+def settle(path: Path, selections: list[Selection], overrides: dict[str, Any]) -> Setup:
+    """`overrides` may hold `model`, `encoder` and the budget's fields."""
+    if unknown := overrides.keys() - {"model", "encoder", *_BUDGET_FIELDS}:
+        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    own = [selection.dataset for selection in selections if selection.dataset.manifest]
+
+    def agreed(setting: str, values: list[Any], labels: list[Any] | None = None) -> Any:
+        for dataset, value, label in zip(own, values, labels or values, strict=True):
+            if value != values[0]:
+                raise UsageError(
+                    f"The datasets differ in {flag(setting)}: {own[0].root} has {(labels or values)[0]}, and "
+                    f"{dataset.root} has {label}. Give {flag(setting)} to settle it."
+                )
+        return values[0] if values else None
+
+    remembered = [_manifest(dataset)["budget"] for dataset in own]
+    limits = {
+        name: agreed(name, [each[name] for each in remembered])
+        for name in _BUDGET_FIELDS
+        if own and name not in overrides
+    }
+    budget = Budget(**limits | {name: overrides[name] for name in _BUDGET_FIELDS if name in overrides})
+
+    targets = [_manifest(dataset)["target"] for dataset in own]
+    if overrides.get("model") or not own:
+        spec = find_target(str(overrides.get("model") or DEFAULT_MODEL))
+    else:
+        agreed(
+            "model",
+            [_processor_identity(dataset) for dataset in own],
+            [target["model"] for target in targets],
+        )
+        spec = (
+            TargetSpec(targets[0]["model"], own[0].folder.processor)
+            if targets[0]["processor"]
+            else find_target(targets[0]["model"])
+        )
+    usual = Target(spec)
+    stated = [target["encoder"] or usual.encoder for target in targets]
+    # Another model may be one that the remembered encoder can't train.
+    usable = [name if name in usual.family.encoders or ":" in name else usual.encoder for name in stated]
+    encoder = overrides.get("encoder") or agreed("encoder", usable)
+    return Setup(path, selections, Target(replace(spec, encoder=encoder)), budget)
+
+
+def _manifest(dataset: Dataset) -> dict[str, Any]:
+    return dataset.manifest or {}
+
+
+def _processor_identity(dataset: Dataset) -> str:
+    target = _manifest(dataset)["target"]
+    return (
+        fingerprint(ProcessorFiles(dataset.folder.processor).contents())
+        if target["processor"]
+        else str(target["model"])
+    )

@@ -1,0 +1,130 @@
+"""The per-sample table of a dataset: read from its own files where it has them, and scanned otherwise."""
+
+import logging
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+
+from vlmprep.errors import UsageError, VlmprepError
+from vlmprep.media.images import Depth
+from vlmprep.shards.dataset import Dataset, Selection
+from vlmprep.shards.folder import OutputFolder
+from vlmprep.stats.scan import ScanJob, scan_all
+from vlmprep.stats.setup import Setup
+from vlmprep.tokens.facts import COUNTS_SCHEMA, rows_table, side_by_side
+from vlmprep.tokens.target import Target
+
+log = logging.getLogger(__name__)
+
+
+def read_own_table(out: OutputFolder, columns: list[str] | None = None) -> pa.Table:
+    with pq.ParquetFile(out.samples) as file:
+        return file.read(columns)
+
+
+def scan_jobs(selection: Selection, target: Target, depth: Depth) -> list[ScanJob]:
+    dataset = selection.dataset
+    return [
+        ScanJob(dataset.root, shard, split, dataset.field_map, target.spec, depth)
+        for shard, split in selection.shards()
+    ]
+
+
+def require_chatml(dataset: Dataset) -> None:
+    if not dataset.field_map:
+        raise UsageError(
+            f"{dataset.root} is not a ChatML dataset: its dataset.yaml has no field_map with a conversation. "
+            f"To make one of it, run 'vlmprep prepare' on it."
+        )
+
+
+def full_names(table: pa.Table) -> pa.ChunkedArray:
+    """Each sample as `shard/key`, the way that split.yaml excludes it."""
+    return pc.binary_join_element_wise(table["shard"], table["key"], "/")
+
+
+def without_excluded(table: pa.Table, dataset: Dataset) -> pa.Table:
+    if not dataset.excludes:
+        return table
+    return table.filter(pc.invert(pc.is_in(full_names(table), pa.array(dataset.excludes, pa.string()))))
+
+
+def joined(tables: list[pa.Table]) -> pa.Table:
+    """The tables of a setup's selections as one, in which `part` says which each sample is from."""
+    numbered = (
+        t.append_column("part", pa.array(np.full(len(t), part, np.int16))) for part, t in enumerate(tables)
+    )
+    return pa.concat_tables(numbered)
+
+
+def load_table(setup: Setup, workers: int | None) -> pa.Table:
+    tables = []
+    for selection in setup.selections:
+        dataset = selection.dataset
+        require_chatml(dataset)
+        if dataset.manifest and dataset.folder.samples.is_file():
+            table = _selected(_own_table(dataset, setup.target, workers), selection)
+        else:
+            table = _scanned(dataset, scan_jobs(selection, setup.target, Depth.HEADER), workers)
+        if len(setup.selections) > 1:
+            subsets = pc.binary_join_element_wise(dataset.root.name, table["subset"], "/")
+            table = table.set_column(table.schema.get_field_index("subset"), "subset", subsets)
+        tables.append(without_excluded(table, dataset))
+    return joined(tables)
+
+
+def _scanned(dataset: Dataset, jobs: list[ScanJob], workers: int | None) -> pa.Table:
+    tables = [rows_table([], [], [])]
+    samples = sum(dataset.shard_counts.get(job.shard, 0) for job in jobs)
+    for job, scan in zip(jobs, scan_all(jobs, samples, workers), strict=True):
+        if scan.fault:
+            raise VlmprepError(
+                f"Can't read {job.root / job.shard}: {scan.fault}. 'vlmprep validate' tells more."
+            )
+        tables.append(scan.table)
+    return pa.concat_tables(tables)
+
+
+def _selected(table: pa.Table, selection: Selection) -> pa.Table:
+    """The samples that split.yaml, or a metadataset, uses now, under the splits that it uses them as."""
+    listed, manifest = selection.shards(), selection.dataset.manifest or {}
+    if sorted(listed) == sorted((shard["name"], shard["split"]) for shard in manifest["shards"]):
+        return table
+    parts = [table.slice(0, 0)]
+    for split in dict.fromkeys(split for _, split in listed):
+        part = table.filter(
+            pc.is_in(table["shard"], pa.array([shard for shard, used in listed if used == split]))
+        )
+        parts.append(
+            part.set_column(part.schema.get_field_index("split"), "split", pa.repeat(split, len(part)))
+        )
+    return pa.concat_tables(parts)
+
+
+def _own_table(dataset: Dataset, target: Target, workers: int | None) -> pa.Table:
+    table, manifest = read_own_table(dataset.folder), dataset.manifest or {}
+    if manifest["counts_key"] == target.counts_key:
+        return table
+    shards = xxhash.xxh3_64_hexdigest("".join(shard["xxh3_128"] for shard in manifest["shards"]).encode())
+    cache = dataset.folder.counts / f"{target.counts_key}-{shards}.parquet"
+    if cache.is_file():
+        counts = pq.ParquetFile(cache).read()
+    else:
+        log.info("Counting the text for this tokenizer, template and encoder.")
+        fields = dataset.field_map if target.counts_include_media else {"conversation": "json"}
+        names = sorted(shard["name"] for shard in manifest["shards"])
+        jobs = [ScanJob(dataset.root, name, "", fields, target.spec, Depth.HEADER) for name in names]
+        scanned = _scanned(dataset, jobs, workers).select(COUNTS_SCHEMA.names)
+        if len(scanned) != len(table):
+            raise VlmprepError(
+                f"The shards of {dataset.root} are not those it published. 'vlmprep validate' tells more."
+            )
+        order = pc.sort_indices(table, [("shard", "ascending"), ("offset", "ascending")])
+        counts = scanned.take(pc.sort_indices(order))
+        with suppress(OSError), dataset.folder.replacing(cache) as file:  # The folder may be read-only.
+            pq.write_table(counts, file)
+    return side_by_side(table, counts)

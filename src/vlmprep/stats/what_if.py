@@ -1,0 +1,152 @@
+"""What other budgets would keep, what they would cost, and which is the cheapest."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from vlmprep.budget import Budget
+from vlmprep.problems import Verdict
+from vlmprep.tokens.costs import Costs
+from vlmprep.tokens.encoders.rules import Outcomes, Rules
+from vlmprep.tokens.facts import Ints, Samples
+from vlmprep.tokens.packing import count_packs, padding_share
+
+_SEQ_LENGTHS = (2048, 4096, 8192, 16384, 32768)
+_MAX_PIXELS = (200704, 401408, 602112, 1003520, 2007040)
+_MICRO_BATCH_SIZES = (1, 2, 4, 8, 16)
+_BUFFER_SIZES = (16, 64, 256, 1024)
+_LENGTH_STEP = 128
+_ENDLESS = 2**40
+_MOST_SAMPLES_SIMULATED = 32768
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The samples that one budget would deliver whole at some sequence length, as a function of it."""
+
+    budget: Budget
+    lengths: Ints
+    """Ascending."""
+
+    @classmethod
+    def of(cls, samples: Samples, rules: Rules, budget: Budget, costs: Costs | None = None) -> "Curve":
+        costs = costs or rules.costs(samples, budget)
+        whole = rules.judge(costs, replace(budget, seq_length=_ENDLESS)).verdict == Verdict.OK
+        return cls(budget, np.sort(costs.length[whole].astype(np.int32)))
+
+    def kept(self, seq_length: int) -> int:
+        return int(self.lengths.searchsorted(np.int32(min(seq_length, 2**31 - 1)), "right"))
+
+    def row(self, seq_length: int, samples: int) -> dict[str, Any]:
+        kept = self.kept(seq_length)
+        return {
+            "seq_length": seq_length,
+            "max_pixels": self.budget.max_pixels,
+            "kept": kept,
+            "kept_share": kept / samples,
+            "tokens_per_epoch": int(self.lengths[:kept].sum(dtype=np.int64)),
+        }
+
+    def length_to_keep(self, wanted: int) -> int:
+        longest = int(self.lengths[min(wanted, len(self.lengths)) - 1])
+        return -(-longest // _LENGTH_STEP) * _LENGTH_STEP
+
+
+def curves(samples: Samples, rules: Rules, budget: Budget, costs: Costs | None = None) -> list[Curve]:
+    """One for each pixel limit worth trying, the budget's own first."""
+    obeys = "max_pixels" in rules.limits and (samples.images.count.any() or samples.videos.count.any())
+    others = [p for p in _MAX_PIXELS if obeys and p != budget.max_pixels and p >= (budget.min_pixels or 0)]
+    return [
+        Curve.of(samples, rules, budget, costs),
+        *(Curve.of(samples, rules, replace(budget, max_pixels=p)) for p in others),
+    ]
+
+
+def table(found: list[Curve], samples: int) -> list[dict[str, Any]]:
+    lengths = sorted({*_SEQ_LENGTHS, found[0].budget.seq_length or _SEQ_LENGTHS[0]})
+    by_pixels = sorted(found, key=lambda curve: curve.budget.max_pixels or math.inf)
+    return [curve.row(length, samples) for curve in by_pixels for length in lengths]
+
+
+def cheapest(
+    samples: Samples, rules: Rules, found: list[Curve], share: float
+) -> list[tuple[Budget, dict[str, Any]]]:
+    """The budget with the shortest sequences that keeps `share`, then the same at today's pixel limit.
+
+    The limits on counts are raised only if the share can't be had within them. If it can't be had at all,
+    these keep what can be.
+    """
+    wanted, own = max(math.ceil(share * len(samples) - 1e-9), 1), found[0].budget
+    if len(found[0].lengths) < wanted and (roomy := _with_room_for_all(samples, rules, own)) != own:
+        lifted = curves(samples, rules, roomy)
+        found = lifted if len(lifted[0].lengths) > len(found[0].lengths) else found
+    wanted = min(wanted, max(len(curve.lengths) for curve in found))
+    able = [curve for curve in found if len(curve.lengths) >= wanted > 0]
+    if not able:
+        return []
+
+    def cost(curve: Curve) -> tuple[int, bool, float]:
+        return curve.length_to_keep(wanted), curve is not found[0], -(curve.budget.max_pixels or math.inf)
+
+    best = min(able, key=cost)
+    chosen = [best, *(curve for curve in able[:1] if curve is found[0] and curve is not best)]
+    lengths = [curve.length_to_keep(wanted) for curve in chosen]
+    return [
+        (replace(c.budget, seq_length=n), c.row(n, len(samples)))
+        for c, n in zip(chosen, lengths, strict=True)
+    ]
+
+
+def _with_room_for_all(samples: Samples, rules: Rules, budget: Budget) -> Budget:
+    def raised(name: str, needed: Ints) -> dict[str, int]:
+        limit, most = getattr(budget, name), int(needed.max(initial=0))
+        return {name: most} if limit and most > limit and name in rules.limits else {}
+
+    budget = replace(
+        budget,
+        **raised("max_num_images", samples.images.count),
+        **raised("max_num_frames", samples.videos["frames"]),
+    )
+    return replace(budget, **raised("max_visual_tokens", rules.costs(samples, budget).checked_visual))
+
+
+def _shuffled(lengths: Ints) -> Ints:
+    return np.random.default_rng(0).choice(lengths, min(len(lengths), _MOST_SAMPLES_SIMULATED), replace=False)
+
+
+def delivered_lengths(costs: Costs, outcomes: Outcomes, budget: Budget, rows: Ints) -> Ints:
+    return np.minimum(
+        costs.length[rows][outcomes.verdict[rows] < Verdict.DROPPED], budget.seq_length or _ENDLESS
+    )
+
+
+def padding(lengths: Ints, rules: Rules, budget: Budget) -> list[dict[str, Any]]:
+    drawn = _shuffled(lengths)
+    return [
+        {
+            "micro_batch_size": size,
+            "padding_share": padding_share(drawn, size, budget.seq_length, rules.pads_to_multiple_of),
+        }
+        for size in (_MICRO_BATCH_SIZES if len(lengths) else ())
+    ]
+
+
+def packs_per_epoch(lengths: Ints, buffer_size: int, seq_length: int) -> tuple[int, float]:
+    """The number of packs, and how full they are, from a shuffled sample of `lengths`."""
+    drawn = _shuffled(lengths)
+    packs = count_packs(drawn, buffer_size, seq_length)
+    return round(packs * len(lengths) / len(drawn)), float(drawn.sum() / (packs * seq_length))
+
+
+def packing(lengths: Ints, budget: Budget) -> list[dict[str, Any]]:
+    """`lengths` are those of the samples that packing would deliver."""
+    if not (len(lengths) and budget.seq_length):
+        return []
+    sizes = sorted({*_BUFFER_SIZES, budget.packing_buffer_size or _BUFFER_SIZES[0]})
+    results = (packs_per_epoch(lengths, size, budget.seq_length) for size in sizes)
+    return [
+        {"buffer_size": size, "samples": len(lengths), "packs_per_epoch": packs, "fill": fill}
+        for size, (packs, fill) in zip(sizes, results, strict=True)
+    ]

@@ -1,0 +1,33 @@
+"""NeMo Automodel's `kimi_k25_vl_collate_fn`, with the Hub processor that it was written for."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from vlmprep.budget import Budget
+from vlmprep.problems import Problem, Verdict
+from vlmprep.tokens.costs import Prices
+from vlmprep.tokens.encoders.rules import UNCOLLATABLE, UNREADABLE, Rules, Stop, raising
+from vlmprep.tokens.facts import Media
+
+
+class AutomodelKimi(Rules):
+    name = "automodel-kimi"
+    trainer = "NeMo Automodel 0.7.0"
+    limits = ("seq_length",)
+    pads_to_multiple_of = None
+    lenient: ClassVar = {
+        Problem.ANSWER_BEYOND_LENGTH: Verdict.CORRUPTED,
+        Problem.NO_ANSWER: Verdict.CORRUPTED,
+    }
+
+    def price_images(self, images: Media, budget: Budget) -> Prices:
+        tokens = self.family.image_tokens(images["width"], images["height"])
+        return Prices(tokens, np.zeros_like(tokens))
+
+    def price_videos(self, videos: Media, budget: Budget) -> Prices:
+        nothing = np.zeros_like(videos["frames"])
+        return Prices(nothing, nothing | Problem.VIDEO_IGNORED.bit, markup=1)
+
+    def stops(self, budget: Budget) -> list[Stop]:
+        return raising(*UNREADABLE, *(problem for problem in UNCOLLATABLE if problem not in self.lenient))

@@ -1,0 +1,174 @@
+"""Megatron-Bridge's `QwenVLTaskEncoder` and `HFTaskEncoder`, which share Qwen's collate."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from vlmprep.budget import Budget
+from vlmprep.chat import TAG, is_media, parts_of
+from vlmprep.problems import Problem
+from vlmprep.tokens.costs import Costs, Prices, flag_where
+from vlmprep.tokens.encoders.rules import (
+    UNCOLLATABLE,
+    UNREADABLE,
+    Rules,
+    Stop,
+    cuts,
+    exceeds,
+    raising,
+    skipping,
+    video_problems,
+)
+from vlmprep.tokens.facts import Ints, Media
+from vlmprep.tokens.families.family import ASSUMED_FPS
+from vlmprep.tokens.resize import smart_resize
+
+_UNMASKABLE = (Problem.ANSWER_STARTS_WITH_NEWLINE, Problem.TURN_MARKER_IN_TEXT)
+
+
+def _fetch(media: Media, size: tuple[Ints, Ints], factor: int, least: Any, most: Any) -> tuple[Ints, Ints]:
+    """The resize that qwen-vl-utils applies before the processor sees anything."""
+    stated = media.option("resized_width"), media.option("resized_height")
+    bounded = smart_resize(*size, factor, least, most, clamp_first=True)
+    if not stated[0].any():
+        return bounded
+    exact = smart_resize(*stated, factor, 4 * factor**2, 16384 * factor**2, clamp_first=True)
+    width, height = np.where((stated[0] > 0) & (stated[1] > 0), exact, bounded)
+    return width, height
+
+
+def _option(media: Media, name: str, default: Any) -> Ints:
+    given = media.option(name)
+    return np.where(given > 0, given, default)
+
+
+def _fetch_images(media: Media, factor: int) -> tuple[Ints, Ints]:
+    least, most = _option(media, "min_pixels", 4 * factor**2), _option(media, "max_pixels", 16384 * factor**2)
+    return _fetch(media, (media["width"], media["height"]), factor, least, most)
+
+
+def _fetch_videos(videos: Media, even_frames: Ints) -> tuple[Ints, Ints]:
+    least = _option(videos, "min_pixels", 128 * 28**2)
+    share = _option(videos, "total_pixels", 128000 * 28**2 * 0.9) / np.maximum(even_frames, 1) * 2
+    cap = np.maximum(np.minimum(768 * 28**2, share), (least * 1.05).astype(np.int64))
+    return _fetch(
+        videos, _fetch_images(videos, 56), 28, least, np.minimum(_option(videos, "max_pixels", cap), cap)
+    )
+
+
+class BridgeHF(Rules):
+    name = "bridge-hf"
+    trainer = "Megatron-Bridge 0.8.0"
+    limits: ClassVar[tuple[str, ...]] = ("seq_length", "min_pixels", "max_pixels")
+    unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED,)
+
+    @staticmethod
+    def arrange(content: Any) -> Any:
+        if not (isinstance(content, str) and TAG.search(content)):
+            return Rules.arrange(content)
+        return [
+            part if is_media(part) else part | {"text": part["text"].strip(" ")} for part in parts_of(content)
+        ]
+
+    def _most_frames(self, budget: Budget) -> int:
+        return 2**31
+
+    def price_images(self, images: Media, budget: Budget) -> Prices:
+        tokens = self.family.image_tokens(*_fetch_images(images, 28), budget.min_pixels, budget.max_pixels)
+        return Prices(
+            tokens,
+            flag_where(tokens == 0, Problem.EXTREME_ASPECT_RATIO),
+            unlike_processor=tokens != self.family.image_tokens(images["width"], images["height"]),
+        )
+
+    def frame_times(self, frames: int, times_ms: bytes | None, budget: Budget) -> list[float]:
+        kept = min(frames, self._most_frames(budget))
+        return [index / ASSUMED_FPS for index in self.family.sampled_frames(kept + kept % 2)]
+
+    def price_videos(self, videos: Media, budget: Budget) -> Prices:
+        family, stored = self.family, videos["frames"]
+        kept = np.minimum(stored, self._most_frames(budget))
+        counts, kind = np.unique(kept, return_inverse=True)
+        times = [self.frame_times(count, None, budget) for count in counts.tolist()]
+        sampled = np.array([len(seconds) for seconds in times], np.int64)[kind]
+        size = _fetch_videos(videos, kept + kept % 2)
+        tokens = family.video_tokens(sampled, *size, budget.min_pixels, budget.max_pixels)
+        return Prices(
+            tokens,
+            video_problems(videos, kept, tokens)
+            | flag_where(sampled < kept, Problem.FRAMES_RESAMPLED)
+            | flag_where(kept < stored, Problem.FRAMES_CUT)
+            | Problem.WRONG_TIMESTAMPS.bit,
+            markup=np.array([self.markup_tokens(seconds) for seconds in times], np.int64)[kind],
+            unlike_processor=tokens != family.video_tokens(sampled, videos["width"], videos["height"]),
+        )
+
+    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+        return cuts(costs, budget.seq_length, shifts_first=True)
+
+    def stops(self, budget: Budget) -> list[Stop]:
+        return raising(*UNREADABLE, *UNCOLLATABLE, *_UNMASKABLE, Problem.ANSWER_BEYOND_LENGTH)
+
+
+class BridgeQwen(BridgeHF):
+    name = "bridge-qwen"
+    limits = (
+        *BridgeHF.limits,
+        "max_num_images",
+        "max_num_frames",
+        "max_visual_tokens",
+        "packing_buffer_size",
+    )
+    unaffected_by = ()
+
+    @staticmethod
+    def arrange(content: Any) -> Any:
+        content = BridgeHF.arrange(content)
+        if not isinstance(content, list):
+            return content
+        return sorted(content, key=lambda part: not (isinstance(part, dict) and is_media(part)))
+
+    def _most_frames(self, budget: Budget) -> int:
+        return budget.max_num_frames or super()._most_frames(budget)
+
+    @staticmethod
+    def _checks_apart(budget: Budget) -> bool:
+        """Without packing, the budget check runs the processor on its own, and not as the collate does."""
+        return budget.max_visual_tokens is not None and not budget.packing_buffer_size
+
+    def price_images(self, images: Media, budget: Budget) -> Prices:
+        prices = super().price_images(images, budget)
+        if not self._checks_apart(budget):
+            return prices
+        tokens = self.family.image_tokens(
+            images["width"], images["height"], budget.min_pixels, budget.max_pixels
+        )
+        problems = flag_where(tokens == 0, Problem.EXTREME_ASPECT_RATIO)
+        return replace(prices, checked_tokens=tokens, checked_problems=problems)
+
+    def price_videos(self, videos: Media, budget: Budget) -> Prices:
+        prices = super().price_videos(videos, budget)
+        if not self._checks_apart(budget):
+            return prices
+        kept = np.minimum(videos["frames"], self._most_frames(budget))
+        tokens = self.family.video_tokens(kept, videos["width"], videos["height"])
+        too_few = flag_where(kept < self.family.fewest_frames, Problem.SINGLE_FRAME_VIDEO)
+        return replace(
+            prices, checked_tokens=tokens, checked_problems=video_problems(videos, kept, tokens) | too_few
+        )
+
+    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+        over_counts = exceeds(costs.images, budget.max_num_images, Problem.TOO_MANY_IMAGES) | exceeds(
+            costs.checked_visual, budget.max_visual_tokens, Problem.TOO_MANY_VISUAL_TOKENS
+        )
+        if budget.packing_buffer_size:
+            return over_counts | exceeds(costs.length, budget.seq_length, Problem.TOO_LONG_TO_PACK)
+        return over_counts | super().overruns(costs, budget)
+
+    def stops(self, budget: Budget) -> list[Stop]:
+        first = raising(*UNREADABLE) + skipping(Problem.TOO_MANY_IMAGES)
+        check, collate = skipping(Problem.TOO_MANY_VISUAL_TOKENS), raising(*UNCOLLATABLE, *_UNMASKABLE)
+        if budget.packing_buffer_size:
+            return first + collate + check + raising(Problem.TOO_LONG_TO_PACK)
+        return first + check + collate + raising(Problem.ANSWER_BEYOND_LENGTH)

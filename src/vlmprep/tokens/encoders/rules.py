@@ -1,0 +1,142 @@
+"""What an encoder does with a sample: how it prices media, and where it skips or raises."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from vlmprep.budget import Budget
+from vlmprep.chat import TAG, parts_of
+from vlmprep.problems import Problem, Verdict, problems_in
+from vlmprep.tokens.costs import Costs, Prices, add_up, flag_where
+from vlmprep.tokens.facts import Bools, Ints, Media, Samples, distinct
+from vlmprep.tokens.families import Family
+
+Stop = tuple[Problem, Verdict]
+
+UNREADABLE = (Problem.MISSING_MEMBER, Problem.BAD_PICKLE, Problem.UNDECODABLE_IMAGE, Problem.BAD_CONVERSATION)
+UNCOLLATABLE = (
+    Problem.EMPTY_VIDEO,
+    Problem.MIXED_FRAME_SIZES,
+    Problem.SINGLE_FRAME_VIDEO,
+    Problem.EXTREME_ASPECT_RATIO,
+    Problem.EXTERNAL_MEDIA,
+    Problem.TEMPLATE_ERROR,
+    Problem.MORE_TAGS_THAN_MEDIA,
+    Problem.PLACEHOLDER_IN_TEXT,
+    Problem.MISPLACED_TAG,
+    Problem.NO_ANSWER,
+)
+_ABOUT_LENGTH = (Problem.ANSWER_BEYOND_LENGTH, Problem.TOO_LONG_TO_PACK)
+
+
+def raising(*problems: Problem) -> list[Stop]:
+    return [(problem, Verdict.DROPPED) for problem in problems]
+
+
+def skipping(*problems: Problem) -> list[Stop]:
+    return [(problem, Verdict.SKIPPED) for problem in problems]
+
+
+def exceeds(values: Ints, limit: int | None, problem: Problem) -> Ints:
+    return np.zeros(len(values), np.int64) if limit is None else flag_where(values > limit, problem)
+
+
+def cuts(costs: Costs, seq_length: int | None, *, shifts_first: bool = False) -> Ints:
+    """What a plain cut at `seq_length` does. Labels shifted before the cut reach one token past it."""
+    return (
+        exceeds(costs.first_answer + (not shifts_first), seq_length, Problem.ANSWER_BEYOND_LENGTH)
+        | exceeds(costs.media_end, seq_length, Problem.MEDIA_CUT)
+        | exceeds(costs.length, seq_length, Problem.TEXT_CUT)
+    )
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    verdict: Ints
+    problems: Ints
+    """Bit masks. A sample that is skipped or dropped has only the problem that decided it."""
+    countable: Bools
+    """False where the sample can't be collated under any budget, so that its counts mean nothing."""
+
+
+class Rules(ABC):
+    name: ClassVar[str]
+    trainer: ClassVar[str]
+    """The release whose behaviour these rules describe."""
+    limits: ClassVar[tuple[str, ...]]
+    """The budget's fields that this encoder obeys."""
+    pads_to_multiple_of: ClassVar[int | None] = 128
+    """None if every batch is padded to `seq_length`."""
+    unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED, Problem.ANSWER_STARTS_WITH_NEWLINE)
+    lenient: ClassVar[dict[Problem, Verdict]] = {}
+    """Verdicts for problems that other encoders raise on, and this one delivers."""
+
+    def __init__(self, family: Family, count_text: Callable[[str], int]) -> None:
+        self.family = family
+        self._count_text = lru_cache(maxsize=100_000)(count_text)
+
+    @staticmethod
+    def arrange(content: Any) -> Any:
+        """A turn's content, as the chat template gets it."""
+        if content is None:
+            return ""
+        return parts_of(content) if isinstance(content, str) and TAG.search(content) else content
+
+    @abstractmethod
+    def price_images(self, images: Media, budget: Budget) -> Prices: ...
+
+    @abstractmethod
+    def price_videos(self, videos: Media, budget: Budget) -> Prices: ...
+
+    def frame_times(self, frames: int, times_ms: bytes | None, budget: Budget) -> list[float]:
+        """The time that the model is told for each frame that it gets of a stored video."""
+        return []
+
+    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+        """The problems that come from the budget's limits."""
+        return cuts(costs, budget.seq_length)
+
+    @abstractmethod
+    def stops(self, budget: Budget) -> list[Stop]:
+        """Where the encoder skips or raises, in the order in which it looks."""
+
+    def markup_tokens(self, seconds: Sequence[float]) -> int:
+        count = self._count_text
+        return sum(count(before) + count(after) for before, after in self.family.video_markup(seconds))
+
+    def costs(self, samples: Samples, budget: Budget) -> Costs:
+        return add_up(
+            samples, self.price_images(samples.images, budget), self.price_videos(samples.videos, budget)
+        )
+
+    def verdict_of(self, problem: Problem) -> Verdict:
+        """The verdict that `problem` gives a sample that is delivered."""
+        return self.lenient.get(problem, problem.verdict)
+
+    def judge(self, costs: Costs, budget: Budget) -> Outcomes:
+        stops = self.stops(budget)
+        ignored = sum(problem.bit for problem in self.unaffected_by)
+        fatal = sum(p.bit for p, verdict in stops if verdict is Verdict.DROPPED and p not in _ABOUT_LENGTH)
+
+        def decide(mask: int) -> tuple[int, int]:
+            for problem, verdict in stops:
+                if mask & problem.bit:
+                    return verdict, problem.bit
+            return max(map(self.verdict_of, problems_in(mask)), default=Verdict.OK), mask
+
+        masks, kind = distinct((costs.problems | self.overruns(costs, budget)) & ~ignored)
+        verdicts, problems = np.array([decide(mask) for mask in masks.tolist()], np.int64).reshape(-1, 2).T
+        return Outcomes(verdicts.astype(np.int8)[kind], problems[kind], (masks & fatal == 0)[kind])
+
+
+def video_problems(videos: Media, frames: Ints, tokens: Ints) -> Ints:
+    """Why the processor refuses the first `frames` of each video, which it prices at `tokens`."""
+    return (
+        flag_where(frames == 0, Problem.EMPTY_VIDEO)
+        | flag_where(videos["uniform_frames"] < frames, Problem.MIXED_FRAME_SIZES)
+        | flag_where(tokens == 0, Problem.EXTREME_ASPECT_RATIO)
+    )

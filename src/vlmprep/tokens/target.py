@@ -1,0 +1,149 @@
+"""The model and the encoder that a dataset is meant for."""
+
+import logging
+import re
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from vlmprep.errors import UsageError
+from vlmprep.hub import fetch_processor
+from vlmprep.tokens.encoders import ENCODERS, Rules
+from vlmprep.tokens.families import FAMILIES, Family
+from vlmprep.tokens.families.other import OtherFamily, ProcessorPrompts
+from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
+from vlmprep.tokens.prompt import Prompts, TemplatePrompts
+from vlmprep.tokens.template import compile_template
+from vlmprep.tokens.tokenizer import estimating_counter, exact_counter
+
+log = logging.getLogger(__name__)
+
+DEFAULT_MODEL = "Qwen/Qwen3-VL-8B-Instruct"
+_COUNTING_VERSION = 1  # Raise when the same files would give other text counts.
+_CUSTOM_ENCODER = re.compile(r"[\w.]+:\w+")
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+
+
+@dataclass(frozen=True)
+class TargetSpec:
+    """A target by name. Small, so that it can be handed to a worker."""
+
+    model: str
+    folder: Path | None
+    """The processor's files. Without them, geometry is the published one and text counts are estimates."""
+    encoder: str | None = None
+
+
+def find_target(model: str, encoder: str | None = None) -> TargetSpec:
+    """Find the processor's files in a folder, in the Hub's cache, or on the Hub."""
+    if Path(model).is_dir():
+        return TargetSpec(str(Path(model).resolve()), Path(model).resolve(), encoder)
+    if not _HUB_ID.fullmatch(model):
+        raise UsageError(f"--model {model} is neither a folder nor a Hub id such as {DEFAULT_MODEL}.")
+    spec = TargetSpec(model, fetch_processor(model), encoder)
+    if spec.folder is None:
+        family = Target(spec).family
+        log.warning(
+            f"The files of {model} are not in the cache, and the Hub did not serve them. Using the "
+            f"published geometry of {family.name}: visual counts are exact, text counts are estimates. "
+            "For exact counts, give --model a processor folder."
+        )
+    return spec
+
+
+@cache
+def load_target(spec: TargetSpec) -> "Target":
+    """A worker's target, loaded once."""
+    return Target(spec)
+
+
+class Target:
+    def __init__(self, spec: TargetSpec, *, keep_frames: bool = False) -> None:
+        """With `keep_frames`, the processor is taken to have re-sampling off."""
+        self.spec = spec
+        self.files = ProcessorFiles(spec.folder) if spec.folder else None
+        self.estimated = self.files is None
+        family = self._family_class()
+        image, video = (self.files.image_config, self.files.video_config) if self.files else family.published
+        self.family = family(image, video | ({"do_sample_frames": False} if keep_frames else {}))
+        self.encoder = spec.encoder or family.encoders[0]
+        self.rules: Rules = ENCODERS[self._rules_name()](
+            self.family, lambda text: self.prompts.count_text(text)
+        )
+
+    def _family_class(self) -> type[Family]:
+        if self.files:
+            image = self.files.image_config
+            name = self.files.processor_class or ("KimiK25Processor" if "media_proc_cfg" in image else None)
+            return next((family for family in FAMILIES if name in family.processor_classes), OtherFamily)
+        for family in FAMILIES:
+            if re.search(family.hub_id, self.spec.model, re.IGNORECASE):
+                return family
+        raise UsageError(
+            f"--model {self.spec.model} is not a folder, is not in the cache, and the Hub did not serve it. "
+            f"Only {', '.join(family.name for family in FAMILIES)} can be estimated without their files. "
+            "Check the name, or give a processor folder."
+        )
+
+    def _rules_name(self) -> str:
+        known = self.family.encoders
+        if self.encoder in known:
+            return self.encoder
+        # The user's own class is predicted by the family's usual rules; `validate` runs it for real.
+        if _CUSTOM_ENCODER.fullmatch(self.encoder) or (known, self.encoder) == (("processor",), "bridge-hf"):
+            return known[0]
+        raise UsageError(
+            f"--encoder {self.encoder} does not train {self.spec.model} ({self.family.name}). "
+            f"Choose {', '.join(known)} or package.module:Class."
+        )
+
+    @property
+    def counts_include_media(self) -> bool:
+        """True where the processor has to be run, so that text counts depend on the media's sizes."""
+        return isinstance(self.family, OtherFamily)
+
+    def training_copy(self) -> dict[str, bytes]:
+        """The processor's files, changed if need be so that Bridge trains on every stored frame."""
+        if self.files is None:
+            return {}
+        return self.files.contents_without_resampling() if self.family.resamples else self.files.contents()
+
+    def with_encoder(self, encoder: str) -> "Target":
+        return Target(replace(self.spec, encoder=encoder))
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        if self.files and self.counts_include_media:
+            return ProcessorPrompts(self.files.folder)
+        chat = self.family.chat
+        if self.files is None:
+            counter, template = estimating_counter(chat.control_tokens), compile_template(chat.template, {})
+        else:
+            counter = exact_counter(self.files, [chat.image_token, chat.video_token])
+            named = self.files.tokenizer_config.items()
+            tokens = {
+                name: token for name, token in named if name.endswith("_token") and isinstance(token, str)
+            }
+            template = compile_template(self.files.chat_template, tokens)
+        return TemplatePrompts(chat, template, counter, self.rules.arrange)
+
+    @cached_property
+    def counts_key(self) -> str:
+        """Names the text counts: it changes with the tokenizer, the template and the encoder."""
+        contents = self.files.contents() if self.files else {}
+        if self.files and not self.counts_include_media:
+            contents = {name: data for name, data in contents.items() if "processor_config" not in name}
+            contents["template"] = self.files.chat_template.encode()
+        about = f"{_COUNTING_VERSION} {self.family.name} {self.rules.name}"
+        return fingerprint(contents | {"": about.encode()})
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "model": self.spec.model,
+            "processor": str(self.spec.folder) if self.spec.folder else None,
+            "family": self.family.name,
+            "encoder": self.encoder,
+            "trainer": self.rules.trainer,
+            "estimated": self.estimated,
+        }

@@ -1,0 +1,55 @@
+"""Chat templates, rendered as transformers renders them, in a sandbox and without importing it."""
+
+import json
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.ext import Extension
+from jinja2.nodes import Node
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from vlmprep.errors import UsageError
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # Templates mostly read `message.role`, which the sandbox reaches only by way of an exception.
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks answers for transformers, and adds no text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def compile_template(source: str, special_tokens: dict[str, str]) -> jinja2.Template:
+    sandbox = _Sandbox(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, "jinja2.ext.loopcontrols"]
+    )
+    sandbox.filters["tojson"] = lambda value, **options: json.dumps(
+        value, **{"ensure_ascii": False} | options
+    )
+    sandbox.globals.update(
+        special_tokens, raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
+    )
+    try:
+        return sandbox.from_string(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise UsageError(
+            f"The chat template of --model does not compile: line {error.lineno}: {error.message}"
+        ) from error

@@ -1,0 +1,165 @@
+"""Counting the tokens of text: with the model's own tokenizer, or by an estimate that errs long."""
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from vlmprep.errors import UsageError
+from vlmprep.tokens.processor_files import ProcessorFiles
+
+Encode = Callable[[str], Sequence[object]]
+
+_QWEN_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
+_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+# Kimi keeps this in code beside tiktoken.model, and that code is never run.
+KIMI_SPLIT = (
+    rf"[\p{{Han}}]+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_SUFFIX}"
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_SUFFIX}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# About five lower-case letters to a token, and one token for each digit or sign.
+_ESTIMATED_TOKEN = re.compile(
+    r" ?(?:[A-Z]?[a-z]{1,5}(?![0-9])|[A-Z]{2}|[!-/:-~])| {1,4}|.", re.DOTALL | re.ASCII
+)
+_WORD_START = re.compile(r"(?<=\S)(?= )")
+_UNSAFE_TO_SPLIT = 1 << 40
+_MOST_CACHED_WORDS = 400_000
+
+
+class _WordCounts(dict[str, int]):
+    def __init__(self, count: Callable[[str], int]) -> None:
+        self._count = count
+
+    def __missing__(self, word: str) -> int:
+        count = self._count(word)
+        if len(word) <= 64 and len(self) < _MOST_CACHED_WORDS:
+            self[word] = count
+        return count
+
+
+class TokenCounter:
+    """Counts tokens.
+
+    Where no token can span a word's end and the space after it (`by_word`), a text's count is the sum
+    of its words' counts. Remembering those is exact, and many times faster than tokenizing.
+    """
+
+    def __init__(self, encode: Encode, added: Iterable[str], special: Iterable[str], by_word: bool) -> None:
+        self.encode = encode
+        self.special = sorted(special)
+        self.by_word = by_word
+        self.find_special = _any_of(self.special).findall
+        self._split_at_added = _any_of(added).split
+        self._plain = _WordCounts(lambda text: len(encode(text)))
+        self._after_space = _WordCounts(
+            lambda word: len(encode(" " + word)) if word[-1:].strip() else _UNSAFE_TO_SPLIT
+        )
+
+    def count(self, text: str) -> int:
+        if not self.by_word:
+            return len(self.encode(text))
+        plain, after_space = self._plain, self._after_space.__getitem__
+        total = -1
+        for stretch in self._split_at_added(text):
+            first, space, rest = stretch.partition(" ")
+            count = plain[first]
+            if space:
+                count += sum(map(after_space, rest.split(" ")))
+                # A run of white space is tokenized as a whole, so it must not be cut at its spaces.
+                if count >= _UNSAFE_TO_SPLIT or first[-1:].isspace():
+                    count = sum(map(plain.__getitem__, _WORD_START.split(stretch)))
+            total += count + 1
+        return total
+
+
+def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))))
+
+
+def estimating_counter(special: Sequence[str]) -> TokenCounter:
+    def encode(text: str) -> list[str]:
+        tokens: list[str] = []
+        for index, piece in enumerate(re.split(f"({_any_of(special).pattern})", text)):
+            for token in [piece] if index % 2 else _ESTIMATED_TOKEN.findall(piece):
+                # Beyond ASCII, no vocabulary is assumed: up to a token for each byte but one.
+                tokens += [token] * (1 if token.isascii() else len(token.encode()) - 1)
+        return tokens
+
+    return TokenCounter(encode, special, special, by_word=True)
+
+
+def exact_counter(files: ProcessorFiles, placeholders: Sequence[str]) -> TokenCounter:
+    """The counter of the folder's tokenizer. `placeholders` are single tokens, listed there or not."""
+    added = list(files.tokenizer_config.get("added_tokens_decoder", {}).values())
+    added += [{"content": token, "special": True} for token in placeholders]
+    try:
+        if (files.folder / "tokenizer.json").is_file():
+            return _tokenizers_counter(files, added)
+        if (files.folder / "tiktoken.model").is_file():
+            return _tiktoken_counter(files, added)
+    except Exception as error:  # The tokenizers library raises a bare Exception.
+        raise UsageError(
+            f"Can't load the tokenizer in {files.folder}: {error}. Download it again."
+        ) from error
+    raise UsageError(
+        f"{files.folder} has neither tokenizer.json nor tiktoken.model. Save the processor there "
+        "with save_pretrained(), which writes tokenizer.json."
+    )
+
+
+def _tokenizers_counter(files: ProcessorFiles, added: list[dict[str, Any]]) -> TokenCounter:
+    import orjson
+    from tokenizers import AddedToken, Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    tokenizer.add_tokens([AddedToken(**token) for token in added if token["content"] not in known])
+    tokens = tokenizer.get_added_tokens_decoder().values()
+
+    def settings(part: Any) -> Any:
+        return None if part is None else orjson.loads(part.__getstate__())
+
+    by_word = (
+        settings(tokenizer.normalizer) in (None, {"type": "NFC"})
+        and _splits_before_spaces(settings(tokenizer.pre_tokenizer) or {})
+        and not any(token.lstrip or token.rstrip or token.single_word for token in tokens)
+    )
+    return TokenCounter(
+        lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids),
+        [token.content for token in tokens],
+        [token.content for token in tokens if token.special],
+        by_word,
+    )
+
+
+def _splits_before_spaces(pre_tokenizer: dict[str, Any]) -> bool:
+    """True of GPT-2's, Qwen's and Kimi's patterns: none matches a space that follows a non-space."""
+    *splits, last = pre_tokenizer.get("pretokenizers") or [pre_tokenizer]
+    if last.get("type") != "ByteLevel" or last["add_prefix_space"]:
+        return False
+    if not splits:
+        return bool(last["use_regex"])
+    return all(
+        split.get("pattern", {}).get("Regex") in (_QWEN_SPLIT, KIMI_SPLIT) and split["behavior"] == "Isolated"
+        for split in splits
+    )
+
+
+def _tiktoken_counter(files: ProcessorFiles, added: list[dict[str, Any]]) -> TokenCounter:
+    import tiktoken
+
+    lines = (line.split() for line in (files.folder / "tiktoken.model").read_bytes().splitlines() if line)
+    ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    names = list(dict.fromkeys(token["content"] for token in added))
+    ids = {name: len(ranks) + index for index, name in enumerate(names)}
+    encoding = tiktoken.Encoding("kimi", pat_str=KIMI_SPLIT, mergeable_ranks=ranks, special_tokens=ids)
+    special = {token["content"] for token in added if token.get("special")}
+    return TokenCounter(lambda text: encoding.encode(text, allowed_special="all"), names, special, True)

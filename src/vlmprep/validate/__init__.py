@@ -1,0 +1,1 @@
+"""Proving a dataset against the training encoders."""

@@ -1,0 +1,254 @@
+"""Running samples through a real Energon loader and encoder, and holding the result to the prediction."""
+
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import asdict, dataclass, field, replace
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from vlmprep.errors import UsageError
+from vlmprep.media.images import Depth
+from vlmprep.problems import Problem, Verdict
+from vlmprep.shards.energon_meta import config_files, info_files
+from vlmprep.shards.folder import META
+from vlmprep.shards.reader import read_bytes_at
+from vlmprep.shards.writer import BLOCK, index_bytes
+from vlmprep.sources.paths import is_image_name
+from vlmprep.stats.judged import TOKEN_COUNTS, Judged
+from vlmprep.stats.members import member_paths
+from vlmprep.stats.scan import ScanJob, scan_all
+from vlmprep.tokens.facts import Bools, Ints
+from vlmprep.validate.findings import Check, Findings
+
+log = logging.getLogger(__name__)
+_PACKAGES = {
+    "bridge-qwen": "megatron.bridge",
+    "bridge-hf": "megatron.bridge",
+    "automodel-kimi": "nemo_automodel",
+}
+_OUTCOMES = {Verdict.SKIPPED: "skipped", Verdict.DROPPED: "dropped"}
+_CUT = Problem.TEXT_CUT.bit | Problem.MEDIA_CUT.bit
+# The loader would unpickle or otherwise run what other kinds of member hold.
+_PLAIN_MEMBERS = ("jpgs", "videos", "mp4s", "json", "txt")
+
+
+@dataclass(frozen=True)
+class RealRunOptions:
+    samples: int | None
+    """How many random samples to run besides the extremes. None for all."""
+    python: str | None
+    pipeline_microbatches: int
+    seed: int
+
+
+@dataclass
+class RealRun:
+    findings: list[Findings] = field(default_factory=list)
+    ran: list[dict[str, Any]] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)
+
+
+def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions, workers: int | None) -> RealRun:
+    """`unfit` are the samples that can't be told apart by key."""
+    result, target = RealRun(), judged.setup.target
+    is_custom = ":" in target.encoder
+    if options.samples == 0:
+        result.not_run.append("No real encoder was run, as asked.")
+    elif target.estimated:
+        result.not_run.append(
+            f"No real encoder was run: it needs the files of {target.spec.model}. Give --model a folder."
+        )
+    elif target.counts_include_media and not is_custom:
+        result.not_run.append(
+            "No real encoder was run: none is known for this model. Give --encoder package.module:Class."
+        )
+    if result.not_run:
+        if options.samples != 0 and (options.python or is_custom):
+            raise UsageError(result.not_run[0])
+        return result
+
+    # A part that names a URL or a path would make the real encoder fetch it.
+    unfit = unfit | (judged.samples["text_problems"] & Problem.EXTERNAL_MEDIA.bit != 0)
+    if unfit.any():
+        result.not_run.append(
+            f"{unfit.sum():,} samples with repeated keys or outside media can't be given to a real encoder."
+        )
+    if not options.python and (package := _PACKAGES.get(target.encoder)) and not _is_installed(package):
+        result.not_run.append(
+            f"{target.rules.trainer} is not installed here, so its verdicts are predictions. "
+            "To run it, give --encoder-python the interpreter that has it."
+        )
+        target = target.with_encoder("vlmprep")
+    chosen, parts = _choose(judged, np.flatnonzero(~unfit), options), judged.table["part"].to_numpy()
+    log.info(f"Running {len(chosen):,} samples through the real {target.encoder} encoder.")
+    for part, selection in enumerate(judged.setup.selections):
+        rows, field_map = chosen[parts[chosen] == part], selection.dataset.field_map
+        members = [path[0] for spec in field_map.values() for path in member_paths(spec)]
+        if not all(
+            name.rpartition(".")[2] in _PLAIN_MEMBERS or is_image_name(f".{name}") for name in members
+        ):
+            result.not_run.append(
+                f"{selection.dataset.root} maps members that are not safe to give to a real loader."
+            )
+        elif len(rows):
+            with tempfile.TemporaryDirectory(prefix="vlmprep-") as scratch:
+                shards = _copy_samples(judged, rows, Path(scratch), field_map)
+                predicted, order = judged, rows
+                if target is not judged.setup.target:
+                    jobs = [
+                        ScanJob(Path(scratch), shard, "train", field_map, target.spec, Depth.PIXELS)
+                        for shard in shards
+                    ]
+                    table = pa.concat_tables(scan.table for scan in scan_all(jobs, len(rows), workers))
+                    place = {key: row for row, key in enumerate(table["key"].to_pylist())}
+                    predicted = Judged(replace(judged.setup, target=target), table)
+                    order = np.array([place[key] for key in judged.table["key"].take(rows).to_pylist()])
+                _try(predicted, order, rows, Path(scratch), options, result)
+    return result
+
+
+def _is_installed(package: str) -> bool:
+    try:
+        return find_spec(package) is not None
+    except ImportError:
+        return False
+
+
+def _choose(judged: Judged, rows: Ints, options: RealRunOptions) -> Ints:
+    """The extremes of each count and of image shape, one sample of each problem, and a random few."""
+    if options.samples is None or len(rows) <= options.samples:
+        return rows
+    images = judged.samples.images
+    stretch = (
+        np.maximum(images["width"], images["height"]) * 100 // np.minimum(images["width"], images["height"])
+    )
+    measures = [
+        *judged.counts.values(),
+        -judged.costs.length,
+        images.totals(stretch, images.count)[0] // np.maximum(images.count, 1),
+    ]
+    delivered = rows[judged.outcomes.verdict[rows] < Verdict.DROPPED]
+    extremes = [delivered[values[delivered].argmax()] for values in measures if len(delivered)]
+    examples = rows[np.unique(judged.outcomes.problems[rows], return_index=True)[1]][:16]
+    drawn = np.random.default_rng(options.seed).choice(rows, options.samples, replace=False)
+    return np.unique(np.concatenate([np.array(extremes, np.int64), examples, drawn]))
+
+
+def _copy_samples(judged: Judged, rows: Ints, folder: Path, field_map: dict[str, str]) -> list[str]:
+    """A dataset of just these samples, under a config of our own. Whole shards are linked, not copied."""
+    by_shard: dict[Path, list[tuple[int, int]]] = {}
+    for path, offset, size in map(judged.place, rows.tolist()):
+        by_shard.setdefault(path, []).append((offset, size))
+    counts = {}
+    for number, (path, places) in enumerate(by_shard.items()):
+        shard = folder / f"{number:06}.tar"
+        offsets = np.cumsum([0, *(size for _, size in places)]).tolist()
+        if (
+            offsets[:-1] == [offset for offset, _ in places]
+            and path.stat().st_size - offsets[-1] <= 21 * BLOCK
+        ):
+            shard.symlink_to(path)
+        else:
+            with shard.open("wb") as file:
+                file.writelines(read_bytes_at(path, *place) for place in places)
+                file.write(bytes(2 * BLOCK))
+        Path(f"{shard}.idx").write_bytes(index_bytes(offsets))
+        counts[shard.name] = len(places)
+    (folder / META).mkdir()
+    for name, data in (config_files({"train": list(counts)}, field_map) | info_files(counts)).items():
+        (folder / META / name).write_bytes(data)
+    return list(counts)
+
+
+def _try(
+    predicted: Judged, order: Ints, rows: Ints, folder: Path, options: RealRunOptions, result: RealRun
+) -> None:
+    """`order` are the samples' rows in `predicted`, and `rows` theirs in the dataset."""
+    target, keys = predicted.setup.target, predicted.table["key"].take(order).to_pylist()
+    request = {
+        "dataset": str(folder),
+        "processor": str(target.spec.folder),
+        "encoder": target.encoder,
+        "budget": asdict(predicted.setup.budget),
+        "pipeline_microbatches": options.pipeline_microbatches,
+        "keys": keys,
+    }
+    header, *lines = _trial(request, folder, options.python or sys.executable)
+    if not header["ran"]:
+        reason = f"The {target.encoder} encoder could not run: {header['reason']}"
+        if options.python or ":" in target.encoder:
+            raise UsageError(reason)
+        result.not_run.append(reason)
+        return
+    observed = {line["key"]: line for line in lines if "key" in line}
+    differences = {
+        row: difference
+        for key, place, row in zip(keys, order.tolist(), rows.tolist(), strict=True)
+        if (difference := _difference(predicted, place, observed.get(key)))
+    }
+    result.findings.append(
+        Check.PREDICTION_MISMATCH.of_rows(np.array(sorted(differences), np.int64), differences)
+    )
+    for line in (line for line in lines if "fault" in line):
+        result.findings.append(Check[line["fault"].upper()].of_dataset(line["reason"]))
+    outcomes = [line["outcome"] for line in observed.values()]
+    result.ran.append(
+        {"encoder": header["encoder"], "versions": header["versions"], "samples": len(keys)}
+        | {outcome: outcomes.count(outcome) for outcome in ("delivered", "skipped", "dropped")}
+        | {"as_predicted": len(keys) - len(differences)}
+    )
+
+
+def _trial(request: dict[str, Any], folder: Path, python: str) -> list[dict[str, Any]]:
+    request_file, result_file = folder / "request.json", folder / "result.jsonl"
+    request_file.write_text(json.dumps(request))
+    command = [
+        python,
+        "-P",
+        str(files("vlmprep") / "training" / "trial.py"),
+        str(request_file),
+        str(result_file),
+    ]
+    try:
+        done = subprocess.run(
+            command,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        )
+    except OSError as error:
+        raise UsageError(
+            f"--encoder-python {python} can't be run: {error.strerror}. Give a Python interpreter's path."
+        ) from error
+    log.debug(done.stderr)
+    lines = (
+        [json.loads(line) for line in result_file.read_text().splitlines()] if result_file.exists() else []
+    )
+    last_words = f"exit status {done.returncode}: {done.stderr.strip().rpartition(os.linesep)[2]}"
+    if not lines:
+        return [{"ran": False, "reason": last_words}]
+    return lines + [{"fault": "loader_died", "reason": last_words}] * bool(done.returncode)
+
+
+def _difference(predicted: Judged, row: int, seen: dict[str, Any] | None) -> str:
+    expected = _OUTCOMES.get(Verdict(predicted.outcomes.verdict[row]), "delivered")
+    if seen is None:
+        return "It never came out of the loader."
+    if seen["outcome"] != expected:
+        return f"It was {seen['outcome']}, not {expected}. {seen['reason']}".strip()
+    # A cut changes the counts. The outcome is then all that is compared.
+    if expected != "delivered" or predicted.outcomes.problems[row] & _CUT:
+        return ""
+    counts = ((name, int(predicted.counts[name][row]), seen[name]) for name in TOKEN_COUNTS)
+    wrong = [f"{name} was {real}, not {ours}" for name, ours, real in counts if real not in (None, ours)]
+    return f"{'; '.join(wrong)}. {seen['reason']}".strip() if wrong else ""

@@ -1,0 +1,180 @@
+"""`vlmprep validate`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import yaml
+
+from vlmprep.errors import UsageError
+from vlmprep.media.images import Depth
+from vlmprep.problems import Verdict
+from vlmprep.shards.dataset import BrokenMetadata, Selection
+from vlmprep.stats.judged import Judged
+from vlmprep.stats.scan import empty_scan, scan_all
+from vlmprep.stats.setup import Setup, open_setup
+from vlmprep.stats.tables import full_names, joined, scan_jobs, without_excluded
+from vlmprep.stats.verdicts import by_verdict, causes
+from vlmprep.validate.duplicates import check_duplicates
+from vlmprep.validate.findings import ERROR, WARNING, Check, Findings
+from vlmprep.validate.launch import Launch, check_launch
+from vlmprep.validate.real_run import RealRunOptions, run_for_real
+from vlmprep.validate.structure import check_listing, check_shard
+from vlmprep.version import __version__
+
+Details = dict[tuple[str, str], str]
+
+
+@dataclass(frozen=True)
+class Validation:
+    summary: dict[str, Any]
+    groups: list[Findings]
+    table: pa.Table
+
+    def findings(self) -> Iterator[dict[str, Any]]:
+        return (finding for group in self.groups for finding in group.each(self.table))
+
+
+def validate(dataset: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+    """Check every sample, then run some through a real encoder. Options are the flags, with underscores."""
+    validation = run_validation(dataset, **options)
+    return validation.summary | {"findings": list(validation.findings())}
+
+
+def run_validation(
+    dataset: str | os.PathLike[str],
+    *,
+    strict: bool = False,
+    world_size: int | None = None,
+    loader_workers: int | None = None,
+    micro_batch_size: int | None = None,
+    real_samples: int | str = 8,
+    encoder_python: str | os.PathLike[str] | None = None,
+    pipeline_microbatches: int = 2,
+    seed: int = 0,
+    write_excludes: bool = False,
+    num_workers: int | None = None,
+    **overrides: Any,
+) -> Validation:
+    launch = Launch(world_size, loader_workers, micro_batch_size)
+    if not (str(real_samples).isdigit() or real_samples in ("all", "none")):
+        raise UsageError(f"--real-samples is {real_samples}. Give a number, 'all' or 'none'.")
+    count = None if real_samples == "all" else 0 if real_samples == "none" else int(real_samples)
+    real = RealRunOptions(count, str(encoder_python) if encoder_python else None, pipeline_microbatches, seed)
+    setup = open_setup(Path(dataset), overrides)
+    if setup.budget.packing_buffer_size and (micro_batch_size or 1) > 1:
+        raise UsageError("Energon packing needs --micro-batch-size 1: a pack is the batch.")
+
+    groups: list[Findings] = []
+    details: Details = {}
+    judged = Judged(
+        setup, joined([_scan(setup, each, num_workers, groups, details) for each in setup.selections])
+    )
+    if not len(judged) and not groups:
+        groups.append(Check.TOO_FEW_SAMPLES.of_dataset("There is none in any split."))
+    groups += _sample_findings(judged, details)
+    groups += (among_samples := list(check_duplicates(judged.table, judged.outcomes.countable)))
+    groups += check_launch(judged, launch) if launch.is_stated else []
+    unfit = np.zeros(len(judged), np.bool_)
+    unfit[next(group.rows for group in among_samples if group.code == Check.DUPLICATE_KEY.code)] = True
+    real_run = run_for_real(judged, unfit, real, num_workers)
+    groups = sorted(filter(len, groups + real_run.findings), key=lambda group: group.severity != ERROR)
+
+    failing = [group for group in groups if strict or group.severity == ERROR]
+    summary = {
+        "ok": not failing,
+        "samples": len(judged),
+        **setup.to_json(),
+        "verdicts": by_verdict(judged.outcomes.verdict),
+        "errors": sum(len(group) for group in groups if group.severity == ERROR),
+        "warnings": sum(len(group) for group in groups if group.severity == WARNING),
+        "checked": {
+            "structure": True,
+            "content": len(judged),
+            "hashes": all(selection.dataset.manifest for selection in setup.selections),
+            "launch": launch.is_stated,
+            "predicted_for": setup.target.rules.trainer,
+            "real_runs": real_run.ran,
+            "not_run": real_run.not_run,
+            "versions": {"vlmprep": __version__, "pillow": version("pillow")},
+        },
+    }
+    if write_excludes:
+        summary["excluded"] = _write_excludes(judged, failing)
+    return Validation(summary, groups, judged.table)
+
+
+def _scan(
+    setup: Setup, selection: Selection, workers: int | None, groups: list[Findings], details: Details
+) -> pa.Table:
+    """Read every sample of one dataset, adding what is wrong with its files to `groups`."""
+    dataset, tables = selection.dataset, [empty_scan()]
+    try:
+        groups += check_listing(dataset)
+    except BrokenMetadata as error:
+        groups.append(Check.BROKEN_METADATA.of_dataset(str(error).rpartition(". ")[0] + "."))
+        return tables[0]
+    # A shard that is listed twice has been reported, and is read once.
+    jobs = {job.shard: job for job in scan_jobs(selection, setup.target, Depth.PIXELS) if dataset.field_map}
+    present = [job for job in jobs.values() if (dataset.root / job.shard).is_file()]
+    hashes = {shard["name"]: shard["xxh3_128"] for shard in (dataset.manifest or {}).get("shards", [])}
+    samples = sum(dataset.shard_counts.get(job.shard, 0) for job in present)
+    for job, scan in zip(present, scan_all(present, samples, workers), strict=True):
+        groups += check_shard(dataset, job.shard, scan, hashes)
+        details |= scan.details
+        tables.append(scan.table)
+    table = pa.concat_tables(tables)
+    if dataset.excludes:
+        entries = pa.array(sorted(dataset.excludes.difference(dataset.shard_counts)), pa.string())
+        unknown = entries.filter(pc.invert(pc.is_in(entries, full_names(table).combine_chunks()))).to_pylist()
+        unread = dataset.shard_counts.keys() - jobs.keys()
+        groups += [
+            Check.UNKNOWN_EXCLUDE.of_dataset(entry)
+            for entry in unknown
+            if entry.rpartition("/")[0] not in unread
+        ]
+    return without_excluded(table, dataset)
+
+
+def _sample_findings(judged: Judged, details: Details) -> Iterator[Findings]:
+    with_details = {code for _, code in details}
+    for problem, verdict, rows in causes(judged.outcomes, judged.rules):
+        found = {}
+        if problem.code in with_details:
+            keys = judged.table["key"].take(rows).to_pylist()
+            found = {
+                row: details.get((key, problem.code), "")
+                for row, key in zip(rows.tolist(), keys, strict=True)
+            }
+        severity = ERROR if verdict in (Verdict.DROPPED, Verdict.CORRUPTED) else WARNING
+        yield Findings(
+            problem.code, severity, problem.message, problem.fix, rows, found, verdict=verdict.label
+        )
+
+
+def _write_excludes(judged: Judged, failing: list[Findings]) -> int:
+    rows = np.unique(
+        np.concatenate([np.zeros(0, np.int64), *(g.rows for g in failing if g.rows is not None)])
+    )
+    if len(rows) == len(judged) > 0:
+        raise UsageError(
+            "--write-excludes would exclude every sample, so nothing was written. Run without it to see why."
+        )
+    table = judged.table.select(["shard", "key", "part"]).take(rows)
+    for part, selection in enumerate(judged.setup.selections):
+        dataset, names = (
+            selection.dataset,
+            full_names(table.filter(pc.equal(table["part"], part))).to_pylist(),
+        )
+        if names:
+            config = dataset.split_config | {"exclude": sorted(dataset.excludes.union(names))}
+            draft = dataset.split_file.with_suffix(f".{os.getpid()}.tmp")
+            draft.write_text(yaml.safe_dump(config, sort_keys=False))
+            draft.replace(dataset.split_file)
+    return len(rows)
