@@ -1,6 +1,6 @@
 """Convert chat datasets to Energon shards, and check them against the training encoders.
 
-Each function of `vlmprep.api` is a command, and the encoders are in `vlmprep.training`. Nothing else is public.
+Public are the names here, the commands in `vlmprep.api` and the encoders in `vlmprep.training`.
 """
 
 from vlmprep.budget import Budget

@@ -47,7 +47,7 @@ def blend(
     setup = settle(path, [Selection(Dataset(root)) for root in roots], overrides)
 
     parts: list[dict[str, Any]] = []
-    for selection, by_hand in zip(setup.selections, weight or [None] * len(roots), strict=True):
+    for selection, by_hand in zip(setup.selections, weight or [0] * len(roots), strict=True):
         alone = replace(setup, selections=[selection])
         judged = Judged(alone, load_table(alone, num_workers))
         for split, rows in judged.groups("split").items():

@@ -56,7 +56,10 @@ def write_dataset(folder, train, val=None, field_map=FIELD_MAP):
         write_tar(folder / f"{name}.tar", samples.items())
     info = {"shard_counts": {f"{name}.tar": len(samples) for name, samples in splits.items()}}
     parts = {name: [f"{name}.tar"] if name in splits else [] for name in ("train", "val", "test")}
-    factory = {"__module__": "megatron.bridge.data.energon.task_encoder_utils", "__class__": "ChatMLWebdataset"}
+    factory = {
+        "__module__": "megatron.bridge.data.energon.task_encoder_utils",
+        "__class__": "ChatMLWebdataset",
+    }
     (meta / "dataset.yaml").write_text(yaml.safe_dump(factory | {"field_map": dict(field_map)}))
     (meta / "split.yaml").write_text(yaml.safe_dump({"split_parts": parts, "exclude": []}))
     (meta / ".info.yaml").write_text(yaml.safe_dump(info))

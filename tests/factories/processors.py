@@ -13,7 +13,16 @@ QWEN_SPLIT = (
 )
 QWEN_SPECIALS = [
     f"<|{name}|>"
-    for name in "endoftext im_start im_end vision_start vision_end vision_pad image_pad video_pad".split()  # noqa: SIM905
+    for name in [
+        "endoftext",
+        "im_start",
+        "im_end",
+        "vision_start",
+        "vision_end",
+        "vision_pad",
+        "image_pad",
+        "video_pad",
+    ]
 ]
 KIMI_SPECIALS = ["[PAD]", "[EOS]"] + [
     f"<|{name}|>"
@@ -135,7 +144,11 @@ def make_processor(folder, family="qwen3-vl", **training):
         tokens = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "[PAD]", "eos_token": "[EOS]"}
     else:
         tokenizer = train_tokenizer(QWEN_SPECIALS, ["<tool_call>", "</tool_call>"], **training)
-        tokens = {"tokenizer_class": "Qwen2Tokenizer", "pad_token": "<|endoftext|>", "eos_token": "<|im_end|>"}
+        tokens = {
+            "tokenizer_class": "Qwen2Tokenizer",
+            "pad_token": "<|endoftext|>",
+            "eos_token": "<|im_end|>",
+        }
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(tokens))
     (folder / "processor_config.json").write_text(json.dumps(CONFIGS[family], indent=1))

@@ -54,7 +54,7 @@ def vlmprep(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Convert image and video chat datasets to Energon shards, and learn on a CPU what training would lose."""
+    """Convert image and video chat datasets to Energon shards, and learn what training would lose."""
 
 
 def _print(result: dict[str, Any], json: bool, render: Callable[[dict[str, Any]], None]) -> None:

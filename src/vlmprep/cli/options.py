@@ -1,4 +1,4 @@
-"""Flags that several commands share. A flag that is not given is not passed on, so defaults live in one place."""
+"""Flags that commands share. One that is not given is not passed on, so defaults live in one place."""
 
 import inspect
 from collections.abc import Callable
@@ -16,13 +16,13 @@ Group = list[inspect.Parameter]
 def _group(panel: str, *options: tuple[Any, ...]) -> Group:
     """Each option is its name, its type, its help, and perhaps the default to show."""
 
-    def parameter(name: str, kind: Any, help_text: str, shown: object = False) -> inspect.Parameter:
+    def parameter(name: str, kind: Any, help_text: str, shown: object = None) -> inspect.Parameter:
         metavar = "N|none" if name in BUDGET_LIMITS else None
         option = typer.Option(
             flag(name),
             help=help_text,
             rich_help_panel=panel,
-            show_default=shown and str(shown),
+            show_default=False if shown is None else str(shown),
             metavar=metavar,
         )
         annotation = Annotated[kind if kind is bool else kind | None, option]  # type: ignore[valid-type]
@@ -72,7 +72,8 @@ OVER_BUDGET = _group(
     (
         "over_budget",
         str,
-        "For a sample that the trainer would lose or cut: keep it, drop it, or fit it and drop it only if that fails.",
+        "For a sample that the trainer would lose or cut: keep it, drop it, "
+        "or fit it and drop it only if that fails.",
         "keep",
     ),
     ("skip_token_counts", bool, "Leave counting text to 'stats'."),
@@ -183,11 +184,10 @@ def with_options(*groups: Group) -> Callable[[Callable[..., None]], Callable[...
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         def run(**values: Any) -> None:
-            unset = (None, [], ())
             given = {
                 name: value
                 for name, value in values.items()
-                if name not in names or (value is not False and value not in unset)
+                if name not in names or (value is not False and value not in (None, [], ()))
             }
             command(
                 **{

@@ -148,7 +148,8 @@ def validation(outcome: "Validation") -> None:
     for run in checked["real_runs"]:
         versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
         say(
-            f"Ran:      {run['samples']:,} samples through {run['encoder']}, {run['as_predicted']:,} as predicted",
+            f"Ran:      {run['samples']:,} samples through {run['encoder']}, "
+            f"{run['as_predicted']:,} as predicted",
             f"          ({versions})",
         )
     for reason in checked["not_run"]:
@@ -156,7 +157,8 @@ def validation(outcome: "Validation") -> None:
     if "excluded" in result:
         say(f"Excluded: {result['excluded']:,} samples, in split.yaml. Validate again to confirm.")
     say(
-        f"{'PASSED' if result['ok'] else 'FAILED'}: {result['errors']:,} errors, {result['warnings']:,} warnings"
+        f"{'PASSED' if result['ok'] else 'FAILED'}: {result['errors']:,} errors, "
+        f"{result['warnings']:,} warnings"
     )
 
 

@@ -24,7 +24,10 @@ def conversion(result: Result) -> None:
             f"Convert with: vlmprep resume {root}",
         )
     elif state == "submitted":
-        sent = f"Submitted tasks {result['tasks_submitted']} as job {', '.join(result['jobs'])}, with {result['script']}"
+        sent = (
+            f"Submitted tasks {result['tasks_submitted']} as job {', '.join(result['jobs'])}, "
+            f"with {result['script']}"
+        )
         say(sent if result["jobs"] else "Submitted nothing.")
         if result["tasks_in_queue"]:
             say(f"Tasks {result['tasks_in_queue']} were in the queue already.")
@@ -59,11 +62,13 @@ def _outlook(result: Result, root: str) -> None:
     shrunk, thinned = repairs.get("frames_shrunk", 0), repairs.get("frames_thinned", 0)
     if shrunk or thinned:
         say(
-            f"To fit the budget, {shrunk:,} samples got smaller frames and {thinned:,} fewer. A larger --seq-length buys more."
+            f"To fit the budget, {shrunk:,} samples got smaller frames and {thinned:,} fewer. "
+            f"A larger --seq-length buys more."
         )
     if stale := repairs.get("pixel_boxes_may_be_stale"):
         say(
-            f"{stale:,} samples were turned or resized and seem to hold pixel boxes, which were not changed. Check them."
+            f"{stale:,} samples were turned or resized and seem to hold pixel boxes, "
+            f"which were not changed. Check them."
         )
     if hdr := repairs.get("hdr_not_tone_mapped"):
         say(f"{hdr:,} samples have HDR video, which is stored without tone mapping and looks washed out.")
@@ -110,11 +115,13 @@ def _preview(result: Result) -> None:
         say(f"Repairs: {listed(result['repairs_by_kind'])}")
     if result["media_unchecked"]:
         say(
-            f"The media of {result['media_unchecked']:,} rows were not checked: they are in compressed archives, or not downloaded."
+            f"The media of {result['media_unchecked']:,} rows were not checked: "
+            f"they are in compressed archives, or not downloaded."
         )
     scope = "" if result["whole_source"] else " of the first file"
     say(
-        f"Estimated output size: about {human_bytes(result['estimated_bytes'])} for {result['rows']:,} rows{scope}. Nothing was written."
+        f"Estimated output size: about {human_bytes(result['estimated_bytes'])} for "
+        f"{result['rows']:,} rows{scope}. Nothing was written."
     )
 
 

@@ -79,7 +79,8 @@ def cause_lines(causes: list[dict[str, Any]]) -> list[str]:
         line
         for cause in causes
         for line in (
-            f"  {cause['samples']:,} {cause['verdict'].replace('ok', 'delivered')}, {cause['code']}: {cause['message']}",
+            f"  {cause['samples']:,} {cause['verdict'].replace('ok', 'delivered')}, {cause['code']}: "
+            f"{cause['message']}",
             f"    Fix: {cause['fix']}",
         )
     ]

@@ -36,7 +36,8 @@ _TOO_COSTLY = (
 )
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class Span:
     """The part of a clip that a row is about."""
 
     index: ClipIndex

@@ -56,7 +56,8 @@ def describe_layout(group: dict[str, Any]) -> str:
     files = group["files"][0] if len(group["files"]) == 1 else f"{len(group['files'])} files"
     subsets = ", ".join(group["subsets"]) if len(group["subsets"]) <= 4 else str(len(group["subsets"]))
     return (
-        f"Found {files} ({group['container']}): layout {group['layout']}, columns {', '.join(group['columns'])}; "
+        f"Found {files} ({group['container']}): layout {group['layout']}, "
+        f"columns {', '.join(group['columns'])}; "
         f"subsets: {subsets}; splits: {', '.join(group['splits'])}."
     )
 
@@ -89,7 +90,10 @@ def announce(out: OutputFolder, plan: Plan, found: Survey, run: RunOptions) -> N
         per_row = _frame_bytes_per_row(found, plan.request, converter, decoder)
     rows = plan.rows or _rows_in_shards(found)
     size, free = int(per_row * rows), shutil.disk_usage(out.root).free
-    message = f"Estimated output size: about {human_bytes(size)} for {rows:,} rows. Free space in {out.root}: {human_bytes(free)}."
+    message = (
+        f"Estimated output size: about {human_bytes(size)} for {rows:,} rows. Free space in {out.root}: "
+        f"{human_bytes(free)}."
+    )
     if size > free:
         log.warning(f"{message} That may not be enough: lower --max-frame-pixels, --fps or --jpeg-quality.")
     else:

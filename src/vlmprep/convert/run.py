@@ -135,7 +135,8 @@ def finalize_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, An
     finished = finished_chunks(out, plan)
     if missing := [chunk for chunk in plan.share(0, 1) if chunk not in finished]:
         raise VlmprepError(
-            f"{out.root} can't be published: {len(missing)} of {len(plan.share(0, 1))} chunks are missing or damaged "
+            f"{out.root} can't be published: "
+            f"{len(missing)} of {len(plan.share(0, 1))} chunks are missing or damaged "
             f"({id_ranges(missing)}). Finish them with: vlmprep resume {shlex.quote(str(out.root))}"
         )
     receipts = _settle_archives(out, plan, run, finished)

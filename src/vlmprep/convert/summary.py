@@ -16,7 +16,7 @@ State = Literal["published", "unindexed", "refused", "task_done", "planned", "su
 
 
 def summarize(out: OutputFolder, plan: Plan, receipts: list[Receipt], state: State) -> dict[str, Any]:
-    summary = totals(receipts) | {
+    summary: dict[str, Any] = totals(receipts) | {
         "state": state,
         "published": state == "published",
         "output_dir": str(out.root),

@@ -35,7 +35,7 @@ def clip_draw(clip: Clip, store: MediaStore) -> int:
         path = loose_form(store.path_of(source))
         # A list of frames goes by its folder, as the same frames do when the folder is named.
         return draw(path.rpartition("/")[0] or path if isinstance(clip.source, tuple) else path)
-    return draw(source or b"")
+    return draw(source if isinstance(source, bytes) else b"")
 
 
 def cut_into_chunks(out: OutputFolder, survey: Survey, settings: Settings) -> list[Chunk]:

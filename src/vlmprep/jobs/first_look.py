@@ -41,7 +41,8 @@ def check_first_rows(survey: Survey, request: Request, spill: Spill) -> None:
     for path, _, places in (fault for fault in faults if fault[1] is Reason.MISSING_MEDIA):
         raise UsageError(
             f"None of the media of the first rows can be found: {path} is not in {' or '.join(places.roots)}"
-            f"{', nor in an archive there' if places.archives else ''}. {_likely_cause(path, places, request)}"
+            f"{', nor in an archive there' if places.archives else ''}. "
+            f"{_likely_cause(path, places, request)}"
         )
     outside = [path for path, reason, _ in faults if reason is Reason.UNSAFE_PATH]
     if len(outside) >= _ENOUGH_TO_BLAME_THE_ROOT:

@@ -1,7 +1,7 @@
 """A job's inputs and settings, frozen and cut into chunks that don't depend on workers or tasks."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -92,13 +92,11 @@ class Plan:
         value = read_mapping(out.plan)
         if value.pop("format") != FORMAT_VERSION:
             raise UsageError(f"{out.root} was planned by a newer vlmprep. Upgrade, or use --overwrite.")
-        return cls(
-            **value
-            | {
-                "request": Request.from_json(value["request"]),
-                "root": Path(value["root"]),
-                "files": [SourceFile.from_json(file) for file in value["files"]],
-                "places": [MediaPlaces.from_json(places) for places in value["places"]],
-                "chunks": [Chunk(*chunk) for chunk in value["chunks"]],
-            }
+        return replace(
+            cls(**value),
+            request=Request.from_json(value["request"]),
+            root=Path(value["root"]),
+            files=[SourceFile.from_json(file) for file in value["files"]],
+            places=[MediaPlaces.from_json(places) for places in value["places"]],
+            chunks=[Chunk(*chunk) for chunk in value["chunks"]],
         )

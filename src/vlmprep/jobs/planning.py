@@ -140,7 +140,8 @@ def require_same_tools(out: OutputFolder, plan: Plan) -> None:
         intact = False
     if not intact:
         raise UsageError(
-            f"This task can't count tokens as the plan does: the processor's copy in {out.processor} is missing "
+            f"This task can't count tokens as the plan does: "
+            f"the processor's copy in {out.processor} is missing "
             f"or changed. Restore it with 'vlmprep copy-processor {plan.request.settings.model} --output-dir "
             f"{out.processor}', or add --overwrite to start again."
         )

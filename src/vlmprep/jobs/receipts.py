@@ -29,7 +29,7 @@ class Receipt:
     claimed: list[int] = field(default_factory=list)
     """Of an archive chunk: the spooled rows that it converted."""
     yielded: list[int] = field(default_factory=list)
-    """Of an archive chunk: the rows that it left to the leftover chunk, since another archive has them too."""
+    """Of an archive chunk: the rows left to the leftover chunk, since another archive has them too."""
     partial: bool = False
     """Of an archive chunk: whether it held only part of some row's media."""
     basis: str = ""

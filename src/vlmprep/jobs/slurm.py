@@ -62,7 +62,8 @@ def script(out: OutputFolder, tasks: int, run: RunOptions, options: SlurmOptions
         "#!/bin/bash",
         *map(_directive, ["--job-name=vlmprep", "--open-mode=append", *options.directives()]),
         "",
-        "# An array's ids are limited, so a job with more tasks is several arrays. $1 is this one's first task.",
+        "# An array's ids are limited, so a job with more tasks is several arrays. "
+        "$1 is this one's first task.",
         "task=$((SLURM_ARRAY_TASK_ID + ${1:-0}))",
         "",
         "# With exec, Slurm's signals reach vlmprep.",

@@ -54,7 +54,7 @@ class SpoolWriter(ExitStack):
         self._links: dict[int, int] = {}
 
     def add(self, entry: Entry, clips: list[int], streamed: Iterable[int]) -> None:
-        """`clips` are the draws of its clips' paths, `streamed` the keys of what it needs from compressed tars."""
+        """`clips` are its clips' draws, and `streamed` the keys of what it needs from compressed tars."""
         data, number, needs = entry.record.to_bytes(), len(self._rows) // len(_FIELDS), set(streamed)
         self._file.write(data)
         first_clip = clips[0] if clips else 0

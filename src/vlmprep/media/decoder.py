@@ -4,6 +4,7 @@ import signal
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -26,7 +27,8 @@ class FrameSpec(NamedTuple):
     height: int
 
 
-class OpenClip(NamedTuple):
+@dataclass(frozen=True)
+class OpenClip:
     ticket: int
     blob: Blob
     index: ClipIndex

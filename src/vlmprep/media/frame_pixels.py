@@ -3,6 +3,7 @@
 import math
 import struct
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import numpy.typing as npt
@@ -78,7 +79,9 @@ class JpegEncoder:
         )
         planes = [
             display.upright(
-                np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
+                np.frombuffer(cast(bytes, plane), np.uint8).reshape(-1, plane.line_size)[
+                    : plane.height, : plane.width
+                ]
             )
             for plane in scaled.planes
         ]

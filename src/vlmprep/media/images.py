@@ -9,7 +9,7 @@ from enum import Enum, Flag, auto
 from typing import NamedTuple
 
 import simplejpeg
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from vlmprep.limits import MAX_PIXELS
 from vlmprep.sample import BadRow, Reason
@@ -28,7 +28,9 @@ class Depth(Enum):
     """How hard to look. Each level includes the one before."""
 
     HEADER = auto()
+    """Any alpha channel counts as transparency. Only a JPEG that lacks its end is decoded."""
     ENDS = auto()
+    """Catches a file that is cut short, and decodes only where nothing cheaper tells."""
     PIXELS = auto()
 
 
@@ -62,7 +64,7 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         raise
     except Image.DecompressionBombError as error:
         raise BadRow(Reason.OVER_LIMIT, f"far more than the limit of {MAX_PIXELS:,} pixels") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         what = f"not an image (it starts with {data[:16]!r})" if data else "the file is empty"
         raise BadRow(Reason.BROKEN_IMAGE, what) from error
     except Exception as error:  # Pillow's decoders raise many kinds.
@@ -85,8 +87,8 @@ def inspect_image(data: bytes, depth: Depth) -> ImageInfo:
             garbled = Quirk.GARBLED if _GARBLED.search(str(error)) else Quirk.NONE
     with opened(data) as image:
         quirks = garbled | _header_quirks(image, data)
-        if depth is Depth.HEADER:
-            return ImageInfo(*image.size, quirks & ~Quirk.TRANSPARENT)
+        if depth is Depth.HEADER and (image.format != "JPEG" or data.endswith(_JPEG_END)):
+            return ImageInfo(*image.size, quirks)
         if Quirk.TRANSPARENT in quirks:
             if image.convert("RGBA").getchannel("A").getextrema()[0] == 255:
                 quirks &= ~Quirk.TRANSPARENT
@@ -136,7 +138,7 @@ def orientation(image: Image.Image) -> int:
         value = image.getexif().get(_ORIENTATION)
     except (SyntaxError, ValueError, TypeError):  # Unreadable EXIF says nothing about the pixels.
         return 1
-    return value if value in range(1, 9) else 1
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
 
 
 def _ends_soundly(image: Image.Image, data: bytes) -> bool:

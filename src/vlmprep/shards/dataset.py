@@ -47,7 +47,8 @@ class Dataset:
             raise UsageError(f"{root} is not published. Run 'vlmprep status {root}' to see what is left.")
         raise UsageError(
             f"{root} is not an Energon dataset: it has no .nv-meta/.info.json or .info.yaml. "
-            "Give a converter's --output-dir, a folder that 'energon prepare' has indexed, or a metadataset file."
+            "Give a converter's --output-dir, a folder that 'energon prepare' has indexed, "
+            "or a metadataset file."
         )
 
     @cached_property
@@ -147,8 +148,8 @@ def _splits_of(path: Path) -> dict[str, Any]:
 def _references(path: Path, split: str, above: tuple[Path, ...]) -> Iterator[tuple[Path, str, str]]:
     if path in above:
         raise UsageError(f"{path} includes itself. Remove that entry.")
-    entry = _splits_of(path).get(split)
-    lists = [entry[name] for name in ("blend", "blend_epochized", "datasets") if name in (entry or {})]
+    entry = _splits_of(path).get(split) or {}
+    lists = [entry[name] for name in ("blend", "blend_epochized", "datasets") if name in entry]
     for reference in lists[0] if lists else [entry]:
         if not isinstance(reference, dict) or not isinstance(reference.get("path"), str):
             raise UsageError(f"Split {split} of {path} has an entry without a path. Joins are not supported.")

@@ -123,7 +123,7 @@ def choose(files: list[RowFile], options: SourceOptions, source: str) -> list[Ro
 
 
 def companions(names: list[str], files: list[RowFile], chosen: list[RowFile]) -> list[str]:
-    """The media to download with `chosen`: all but what lies with, or is named for, other subsets and splits."""
+    """The media to download with `chosen`: all but those of other subsets and splits."""
     holds_rows = {file.name for file in files}
     ours = {file.name.partition("/")[0] for file in chosen}
     theirs = {file.name.partition("/")[0] for file in files} - ours

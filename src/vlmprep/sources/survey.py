@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -49,11 +49,11 @@ class SourceFile:
     has_clips: bool
     names_clips: bool
     names_files: bool
-    """The last four are what its first rows show: media columns, any clips, clips by path, any media by path."""
+    """The last four are what its first rows show: media columns, clips, clips by path, media by path."""
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "SourceFile":
-        return cls(**value | {"reading": Reading(**value["reading"])})
+        return replace(cls(**value), reading=Reading(**value["reading"]))
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,15 @@ def survey(source: Source, located: Located, options: SourceOptions) -> Survey:
         prefix = _key_prefix(labels[file.name], file.name, uses[labels[file.name]] > 1)
         files.append(
             SourceFile(
-                *file[:3], file.split, labels[file.name], prefix, reading, places.index(found), *traits
+                file.name,
+                file.container,
+                file.subset,
+                file.split,
+                labels[file.name],
+                prefix,
+                reading,
+                places.index(found),
+                *traits,
             )
         )
     if not files:
@@ -213,4 +221,5 @@ def _key_prefix(label: str, name: str, shared: bool) -> str:
     plain = re.sub(r"[^A-Za-z0-9_+=,()\[\]@-]", "_", label)
     if plain == label and len(label) <= _LONGEST_PREFIX and not shared:
         return label
-    return f"{plain[: _LONGEST_PREFIX - 13]}-{hashlib.sha256(name.encode(errors='surrogateescape')).hexdigest()[:12]}"
+    digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:12]
+    return f"{plain[: _LONGEST_PREFIX - 13]}-{digest}"

@@ -88,7 +88,8 @@ class ZipArchive:
         if self.path.suffix == ".001":
             stem = shlex.quote(str(self.path.with_suffix("")))
             raise UsageError(
-                f"{self.path} is a piece of a zip. Join them: cat {stem}.[0-9]* > {stem}, then move the pieces away"
+                f"{self.path} is a piece of a zip. Join them: cat {stem}.[0-9]* > {stem}, "
+                f"then move the pieces away"
             )
         tail_start = max(self._file.size - 2**16 - _END.size, 0)
         tail = self._file.read_at(tail_start, self._file.size)
@@ -106,7 +107,8 @@ class ZipArchive:
                 shlex.quote(str(path)) for path in (self.path, self.path.with_suffix(".joined.zip"))
             )
             raise UsageError(
-                f"{self.path} is a spanned zip. Join it: zip -s 0 {name} --out {joined}, then move the parts away"
+                f"{self.path} is a spanned zip. Join it: zip -s 0 {name} --out {joined}, "
+                f"then move the parts away"
             )
         if end - size - offset < 0:
             raise self._unreadable("part of it is missing")
@@ -173,7 +175,8 @@ class ZipArchive:
             zipfile.ZIP_BZIP2,
         ):
             raise UsageError(
-                f"{self.path} is encrypted, or compressed by an unusual method. Unpack it beside the annotations"
+                f"{self.path} is encrypted, or compressed by an unusual method. "
+                f"Unpack it beside the annotations"
             )
         fault = BadRow(damaged, f"its entry in {self.path.name} is damaged")
         at = entry.header_offset + self._shift

@@ -59,7 +59,8 @@ def scan_shard(job: ScanJob) -> Scan:
     prompts, thorough = load_target(job.target).prompts, job.depth is Depth.PIXELS
     mapped = {path[0] for spec in job.field_map.values() for path in member_paths(spec)}
     facts, counts, places, identities = [], [], [], []
-    details, digest, fault = {}, None, None
+    details: dict[tuple[str, str], str] = {}
+    digest = fault = None
     try:
         with (job.root / job.shard).open("rb") as file:
             for stored in read_samples(

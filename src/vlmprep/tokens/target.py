@@ -9,8 +9,10 @@ from typing import Any
 
 from vlmprep.errors import UsageError
 from vlmprep.hub import fetch_processor
-from vlmprep.tokens.encoders import ENCODERS, Rules
-from vlmprep.tokens.families import FAMILIES, Family
+from vlmprep.tokens.encoders import ENCODERS
+from vlmprep.tokens.encoders.rules import Rules
+from vlmprep.tokens.families import FAMILIES
+from vlmprep.tokens.families.family import Family
 from vlmprep.tokens.families.other import OtherFamily, ProcessorPrompts
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
 from vlmprep.tokens.prompt import Prompts, TemplatePrompts

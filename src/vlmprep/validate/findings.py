@@ -10,7 +10,10 @@ import pyarrow as pa
 from vlmprep.tokens.facts import Ints
 
 ERROR, WARNING = "error", "warning"
-_REPAIR = "For a vlmprep dataset, 'vlmprep resume' redoes a shard that is deleted. For another, run 'energon prepare'."
+_REPAIR = (
+    "For a vlmprep dataset, 'vlmprep resume' redoes a shard that is deleted. For another, "
+    "run 'energon prepare'."
+)
 _EXCLUDE = "Remove one of them from the source, or exclude it."
 _TRAINER = (
     "The counts assume the trainer named above. Check its version, or trust what the encoder delivered."
@@ -25,7 +28,8 @@ class Check(Enum):
     REFUSED_CONFIG = ERROR, "Bridge would refuse this dataset.yaml.", (
         "Name ChatMLWebdataset of megatron.bridge.data.energon.task_encoder_utils, with a field_map.")
     MISSING_SHARD = ERROR, "A shard of a split is not there, or not in the info file.", _REPAIR
-    STRAY_SHARD = WARNING, "A shard is in no split, so it is never trained on.", "List it in split.yaml, or remove it."
+    STRAY_SHARD = WARNING, "A shard is in no split, so it is never trained on.", (
+        "List it in split.yaml, or remove it.")
     DAMAGED_SHARD = ERROR, "A shard can't be read to its end.", _REPAIR
     INDEX_MISMATCH = ERROR, "A shard's .idx file is missing, or does not match the shard.", _REPAIR
     COUNT_MISMATCH = ERROR, "A shard holds another number of samples than an info file says.", _REPAIR

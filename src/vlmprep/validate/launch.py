@@ -42,6 +42,7 @@ def check_launch(judged: Judged, launch: Launch) -> Iterator[Findings]:
             units, unit = packs_per_epoch(lengths, buffer, budget.seq_length)[0], "packs"
         if units < ranks * workers * batch:
             yield Check.TOO_FEW_SAMPLES.of_dataset(
-                f"{split} delivers {units:,} {unit}, and {ranks} ranks x {workers} workers x {batch} in a batch "
+                f"{split} delivers {units:,} {unit}, "
+                f"and {ranks} ranks x {workers} workers x {batch} in a batch "
                 f"need {ranks * workers * batch:,}."
             )

@@ -21,6 +21,6 @@ def open_text(path: Path) -> Iterator[TextIO]:
         if head.startswith(b"version https://git-lfs"):
             raise UsageError(f"{path} is a Git LFS pointer, not the data. Run 'git lfs pull' there.")
         with opener(path, "rt", encoding=json.detect_encoding(head), errors="surrogateescape") as text:
-            yield text  # type: ignore[misc]
+            yield text
     except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
         raise UsageError(f"{path} is cut short or damaged ({error}). Download or save it again.") from error

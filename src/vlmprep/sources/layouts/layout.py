@@ -61,11 +61,8 @@ def as_list(value: Any) -> list[Any]:
 def as_objects(value: Any) -> list[Any]:
     """A list of objects, also where `datasets` has stored it as one object of lists."""
     items = as_list(value)
-    if (
-        len(items) == 1
-        and isinstance(fields := items[0], dict)
-        and all(isinstance(v, list) for v in fields.values())
-    ):
-        if len({len(values) for values in fields.values()}) == 1:
-            return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
-    return items
+    fields = items[0] if len(items) == 1 and isinstance(items[0], dict) else {}
+    lengths = {len(values) if isinstance(values, list) else None for values in fields.values()}
+    if len(lengths) != 1 or None in lengths:
+        return items
+    return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]

@@ -13,7 +13,7 @@ from vlmprep.chat import TAG, parts_of
 from vlmprep.problems import Problem, Verdict, problems_in
 from vlmprep.tokens.costs import Costs, Prices, add_up, flag_where
 from vlmprep.tokens.facts import Bools, Ints, Media, Samples, distinct
-from vlmprep.tokens.families import Family
+from vlmprep.tokens.families.family import Family
 
 Stop = tuple[Problem, Verdict]
 

@@ -73,7 +73,9 @@ class KimiK25(Family):
         min_pixels: int | None = None,
         max_pixels: int | None = None,
     ) -> Ints:
-        return -(-frames // self.temporal_patch) * self._tokens(width, height, self._frame_patches)
+        return np.asarray(
+            -(-frames // self.temporal_patch) * self._tokens(width, height, self._frame_patches)
+        )
 
     def video_markup(self, seconds: Sequence[float]) -> list[tuple[str, str]]:
         def clock(time: float) -> str:

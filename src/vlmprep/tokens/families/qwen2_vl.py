@@ -10,8 +10,10 @@ from vlmprep.tokens.processor_files import Config
 from vlmprep.tokens.prompt import ChatFormat
 from vlmprep.tokens.resize import smart_resize
 
+# For estimates. The filler stands for the instructions that come with tool definitions.
 TURNS_TEMPLATE = """\
-{%- if tools %}{{ '<|im_start|>system\\n' + 'tool use ' * 50 }}{{ tools | tojson }}{{ '<|im_end|>\\n' }}{% endif %}
+{%- if tools %}{{ '<|im_start|>system\\n' + 'tool use ' * 50 }}
+{{- tools | tojson }}{{ '<|im_end|>\\n' }}{% endif %}
 {%- for turn in messages %}{{ '<|im_start|>' + turn.role + '\\n' }}
 {%- if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}
 {%- if part.type in ('image', 'video') %}<|vision_start|><|{{ part.type }}_pad|><|vision_end|>
@@ -87,4 +89,4 @@ class Qwen2VL(Family):
         return self._tokens(frames, *smart_resize(width, height, self._video_factor, least, most))
 
     def _tokens(self, frames: Ints, width: Ints, height: Ints) -> Ints:
-        return -(-frames // self.temporal_patch) * (width * height // self.patch_pixels)
+        return np.asarray(-(-frames // self.temporal_patch) * (width * height // self.patch_pixels))
