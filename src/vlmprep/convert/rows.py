@@ -137,7 +137,9 @@ class RowConverter:
         return draft
 
     def _key(self, draft: _Draft, clip: Clip) -> object:
-        return self._files[draft.entry.file].places, clip.source
+        """The same for every spelling of one clip."""
+        source = self._store_of(draft).path_of(clip.source) if isinstance(clip.source, str) else clip.source
+        return self._files[draft.entry.file].places, source
 
     def _choose(self, draft: _Draft) -> None:
         """Open its clips, and choose its frames and sizes."""

@@ -1,0 +1,70 @@
+from collections import Counter
+from itertools import islice
+
+import pytest
+import yaml
+from megatron.energon import WorkerConfig, get_loader, get_train_dataset
+from transformers import AutoProcessor
+
+from tests.factories.sources import row, write_jsonl
+from tests.support import cli
+from vlmprep import Budget, UsageError, api
+from vlmprep.training import QwenVLTaskEncoder
+
+
+@pytest.fixture
+def parts(source, prepare, tmp_path):
+    def make(**long_options):
+        prepare(write_jsonl(source / "short.jsonl", [row(n, f"Q{n}") for n in range(30)]), tmp_path / "short")
+        rows = [row(n, f"Q{n}", "the " * 200) for n in range(10)]
+        prepare(write_jsonl(source / "long.jsonl", rows), tmp_path / "long", **long_options)
+        return [tmp_path / "short", tmp_path / "long"]
+
+    return make
+
+
+def weights(path):
+    return [entry["weight"] for entry in yaml.safe_load(path.read_text())["splits"]["train"]["blend"]]
+
+
+def test_weights_by_samples_tokens_or_hand(parts, tmp_path):
+    datasets = parts()
+    cli("blend", *datasets, "--output", tmp_path / "samples.yaml")
+    api.blend(datasets, tmp_path / "tokens.yaml", by="tokens")
+    api.blend(datasets, tmp_path / "hand.yaml", weight=[1, 4])
+    tokens = [api.stats(dataset)["counts"]["sequence_length"]["total"] for dataset in datasets]
+    assert [weights(tmp_path / f"{name}.yaml") for name in ("samples", "tokens", "hand")] == [
+        [30, 10],
+        tokens,
+        [1, 4],
+    ]
+    with pytest.raises(UsageError, match="--overwrite"):
+        api.blend(datasets, tmp_path / "hand.yaml")
+
+
+def test_energon_draws_by_those_weights(parts, tmp_path, model):
+    path = api.blend(parts(), tmp_path / "mix", weight=[1, 4], encoder="vlmprep")["dataset"]
+    dataset = get_train_dataset(
+        path,
+        batch_size=1,
+        shuffle_buffer_size=None,
+        max_samples_per_sequence=None,
+        task_encoder=QwenVLTaskEncoder(AutoProcessor.from_pretrained(model), Budget()),
+        worker_config=WorkerConfig(rank=0, world_size=1, num_workers=0),
+    )
+    drawn = Counter(int(batch["loss_mask"].sum()) > 100 for batch in islice(get_loader(dataset), 200))
+    assert drawn[True] / 200 == pytest.approx(0.8, abs=0.1)
+
+
+def test_differing_budgets_are_refused_until_a_flag_settles_them_for_good(parts, tmp_path):
+    datasets = parts(seq_length=8192)
+    with pytest.raises(UsageError, match="differ in --seq-length"):
+        api.blend(datasets, tmp_path / "mix.yaml")
+    api.blend(datasets, tmp_path / "mix.yaml", seq_length=2048)
+    report = api.stats(tmp_path / "mix.yaml")
+    assert (report["budget"]["seq_length"], list(report["subsets"])) == (
+        2048,
+        ["long/default", "short/default"],
+    )
+    checked = api.validate(tmp_path / "mix.yaml", real_samples="none")
+    assert (checked["ok"], checked["samples"]) == (True, 40)

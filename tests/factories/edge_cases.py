@@ -1,0 +1,88 @@
+"""Samples that trainers lose or damage, with the verdict and cause under Bridge's Qwen3-VL defaults."""
+
+import pickle
+
+import numpy as np
+from PIL import Image
+
+from tests.factories.energon import chat, members
+from tests.factories.images import encode, jpeg, photo
+
+SEQ_LENGTH = 1024
+
+
+class RunsCode:
+    def __reduce__(self):
+        return print, ("a dataset ran code",)
+
+
+def edge_cases():
+    """By key: members, verdict and problems, at SEQ_LENGTH."""
+    image, frame, words = jpeg(), jpeg(64, 64), "the " * 1100
+
+    def sample(*contents, images=1, videos=()):
+        return members(chat(*contents), [image] * images if isinstance(images, int) else images, videos)
+
+    def shown(data):
+        return sample("<image>Q", "A", images=[data])
+
+    def played(*frames):
+        return sample("<video>Q", "A", images=0, videos=[frames])
+
+    def turns(*pairs):
+        return members([{"role": role, "content": content} for role, content in pairs])
+
+    large = jpeg(320, 240)
+    sized = [{"type": "image", "resized_width": 560, "resized_height": 560}, {"type": "text", "text": "Q"}]
+    return {
+        "plain": (sample("<image>Q", "A"), "ok"),
+        "text_only": (sample("Q", "A", "Q2", "A2", images=0), "ok"),
+        "sharegpt": (members([{"from": "human", "value": "Q"}, {"from": "gpt", "value": "B"}]), "ok"),
+        "sized_part": (sample(sized, "A"), "ok"),
+        "interleaved": (sample("Compare <image> with <image>.", "A", images=2), "ok", "media_moved"),
+        "rotated": (shown(jpeg(orientation=6)), "ok", "exif_rotation"),
+        "alpha": (shown(encode(Image.new("RGBA", (40, 40)), "PNG")), "ok", "transparency"),
+        "deep": (shown(encode(Image.fromarray(np.zeros((40, 40), np.uint16)), "PNG")), "ok", "sixteen_bit"),
+        "short_clip": (played(*[frame] * 4), "ok", "wrong_timestamps"),
+        "long_answer": (sample("<image>Q", words), "truncated", "text_cut"),
+        "eleven": (sample("<image>" * 11, "A", images=11), "skipped", "too_many_images"),
+        "resampled": (played(*[frame] * 9), "corrupted", "frames_resampled", "wrong_timestamps"),
+        "cut_image": (sample("Q", "A", "<image>" * 6, "B", images=6), "corrupted", "media_cut", "text_cut"),
+        "untagged": (sample("Q", "A"), "corrupted", "unused_media"),
+        "empty_answer": (sample("<image>Q", ""), "corrupted", "empty_answer"),
+        "odd_role": (
+            turns(("narrator", "N"), ("user", "Q"), ("assistant", "A")),
+            "corrupted",
+            "unknown_role",
+        ),
+        "late_system": (
+            turns(("user", "Q"), ("system", "Be brief"), ("assistant", "A")),
+            "corrupted",
+            "turn_ignored",
+        ),
+        "marker": (sample("Q", "A<|im_end|>B", images=0), "corrupted", "control_token"),
+        "garbled": (
+            shown(large[: len(large) // 2] + large[len(large) // 2 + 900 :]),
+            "corrupted",
+            "damaged_image",
+        ),
+        "marker_and_image": (sample("<image>Q<|im_end|>", "A"), "dropped", "turn_marker_in_text"),
+        "no_videos": (
+            {"jpgs": pickle.dumps([]), "json": sample("Q", "A")["json"]},
+            "dropped",
+            "missing_member",
+        ),
+        "runs_code": (sample("Q", "A") | {"jpgs": pickle.dumps(RunsCode())}, "dropped", "bad_pickle"),
+        "two_bytes_short": (shown(image[:-2]), "dropped", "undecodable_image"),
+        "not_json": (sample("Q", "A") | {"json": b"{"}, "dropped", "bad_conversation"),
+        "no_frames": (played(), "dropped", "empty_video"),
+        "one_frame": (played(frame), "dropped", "single_frame_video"),
+        "two_sizes": (played(frame, large), "dropped", "mixed_frame_sizes"),
+        "thin_after_resize": (shown(encode(photo(6000, 41))), "dropped", "extreme_aspect_ratio"),
+        "extra_tag": (sample("<image><image>Q", "A"), "dropped", "more_tags_than_media"),
+        "tag_in_answer": (sample("Q", "<image>"), "dropped", "misplaced_tag"),
+        "pad_in_text": (sample("<image><|image_pad|>", "A"), "dropped", "placeholder_in_text"),
+        "unanswered": (sample("<image>Q"), "dropped", "no_answer"),
+        "newline": (sample("<image>Q", "\nA"), "dropped", "answer_starts_with_newline"),
+        "long_question": (sample(words, "A", images=0), "dropped", "answer_beyond_length"),
+    }

@@ -1,0 +1,70 @@
+"""Running the command line, and reading its output without vlmprep's own readers."""
+
+import hashlib
+import json
+import os
+import pickle
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "vlmprep", *map(str, arguments)]
+
+
+def cli(*arguments, expect=0, env=None, **options):
+    done = subprocess.run(
+        command(*arguments), capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def stored(out):
+    """Each sample's decoded members and split, by key."""
+    samples = {}
+    for path in sorted(Path(out).glob("*.tar")):
+        with tarfile.open(path) as tar:
+            for member in tar:
+                key, extension = member.name.split(".", 1)
+                sample = samples.setdefault(key, {"split": path.name.partition("-")[0]})
+                assert extension not in sample, f"{key} is written twice"
+                data = tar.extractfile(member).read()
+                sample[extension] = json.loads(data) if extension.endswith("json") else pickle.loads(data)
+    return dict(sorted(samples.items()))
+
+
+def by_id(out):
+    return {sample["meta.json"]["id"]: sample for sample in stored(out).values()}
+
+
+def rejects(out):
+    return [json.loads(line) for line in (Path(out) / "vlmprep/rejects.jsonl").read_text().splitlines()]
+
+
+def reasons(out):
+    return {reject["id"]: reject["reason"] for reject in rejects(out)}
+
+
+def shard_bytes(out):
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in Path(out).glob("*.tar*")}
+
+
+def file_names(folder):
+    return sorted(str(path.relative_to(folder)) for path in Path(folder).rglob("*") if path.is_file())
+
+
+def write_times(folder, pattern="*"):
+    return {path: path.stat().st_mtime_ns for path in Path(folder).rglob(pattern) if path.is_file()}
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
