@@ -82,6 +82,7 @@ class Problem(Enum):
     EXIF_ROTATION = 33, _OK, "The trainer ignores an image's EXIF orientation.", _CONVERT
     TRANSPARENCY = 34, _OK, "The trainer discards an image's transparency.", _CONVERT
     SIXTEEN_BIT = 35, _OK, "The trainer clips a 16-bit image to white.", _CONVERT
+    MEDIA_IN_ANSWER = 36, _CORRUPTED, "An image or video is in an answer, and would be trained on.", _TAGS
     # fmt: on
 
     def __init__(self, number: int, verdict: Verdict, message: str, fix: str) -> None:

@@ -22,7 +22,8 @@ FILES = st.dictionaries(
 
 
 def read(archive, name):
-    return read_all(archive.read(archive.find(name), Spill(None), Reason.BROKEN_IMAGE))
+    spill = Spill(lambda: archive.path.with_suffix(".spill"))
+    return read_all(archive.read(archive.find(name), spill, Reason.BROKEN_IMAGE))
 
 
 @given(

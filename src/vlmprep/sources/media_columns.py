@@ -1,7 +1,6 @@
 """The images and clips in a row's columns and content parts."""
 
 import base64
-import binascii
 import math
 import re
 from typing import Any
@@ -36,7 +35,7 @@ def reference(value: Any) -> MediaRef:
         try:
             if header.endswith(";base64"):
                 return base64.b64decode(payload + "==")
-        except (binascii.Error, ValueError):
+        except ValueError:
             pass
         raise malformed("a data URI is not valid base64")
     if not isinstance(place, str | bytes):
@@ -61,7 +60,10 @@ def looks_like(value: Any) -> str | None:
     if is_image_name(name) or name.startswith("data:image"):
         return "image"
     if isinstance(place, bytes) or name.startswith("data:;base64,"):
-        head = place if isinstance(place, bytes) else base64.b64decode(name[13:45] + "==")
+        try:
+            head = place if isinstance(place, bytes) else base64.b64decode(name[13:45] + "==")
+        except ValueError:
+            return None
         if head.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8")) or head[8:12] == b"WEBP":
             return "image"
         return "video" if head[4:8] == b"ftyp" or head.startswith((b"\x1aE\xdf\xa3", b"RIFF")) else None

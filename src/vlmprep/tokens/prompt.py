@@ -142,6 +142,8 @@ class TemplatePrompts:
                 problems |= Problem.EMPTY_ANSWER.bit
             if "<|" in answer:
                 supervised -= sum(map(answer.count, chat.unsupervised))
+                if chat.image_token in answer or chat.video_token in answer:
+                    problems |= Problem.MEDIA_IN_ANSWER.bit
             through_end = count(chat.answer_start + answer) + bool(end)
             supervised += (
                 through_end - unscored + bool(chat.after_answer and rest.startswith(chat.after_answer))
@@ -184,7 +186,7 @@ class TemplatePrompts:
 def _is_left_out(turn: Message, prompt: str) -> bool:
     if turn["role"] == "user" or turn["role"] not in ROLES:
         return False
-    return any(part.get("text", "").strip() not in prompt for part in parts_of(turn["content"]))
+    return any(text_of([part]).strip() not in prompt for part in parts_of(turn["content"]))
 
 
 def survey_turns(messages: list[Message]) -> tuple[int, int, int]:

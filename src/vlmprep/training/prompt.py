@@ -25,8 +25,11 @@ def render_prompt(example: Example, processor: Any) -> str:
                 f"The chat template renders {prompt.count(placeholder)} of {count} <{kind}> tags. "
                 "Move the tags into user turns."
             )
-    if not any(turn["role"] == "assistant" for turn in messages):
+    answers = [turn["content"] for turn in messages if turn["role"] == "assistant"]
+    if not answers:
         raise ValueError("There is no assistant turn to learn from. Add one, or exclude the sample.")
+    if any(is_media(part) for answer in answers for part in parts_of(answer)):
+        raise ValueError("An answer holds an image or video. Move the tags into user turns.")
     _check_videos(example)
     return prompt
 

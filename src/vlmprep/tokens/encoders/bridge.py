@@ -61,7 +61,7 @@ class BridgeHF(Rules):
     name = "bridge-hf"
     trainer = "Megatron-Bridge 0.8.0"
     limits: ClassVar[tuple[str, ...]] = ("seq_length", "min_pixels", "max_pixels")
-    unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED,)
+    unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED, Problem.MEDIA_IN_ANSWER)
 
     @staticmethod
     def arrange(content: Any) -> Any:
@@ -120,7 +120,7 @@ class BridgeQwen(BridgeHF):
         "max_visual_tokens",
         "packing_buffer_size",
     )
-    unaffected_by = ()
+    unaffected_by = (Problem.MEDIA_IN_ANSWER,)
 
     @staticmethod
     def arrange(content: Any) -> Any:

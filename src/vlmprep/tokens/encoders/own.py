@@ -68,5 +68,6 @@ class OwnEncoder(Rules):
             raising(*UNREADABLE)
             + skipping(Problem.TOO_MANY_IMAGES)
             + raising(Problem.UNKNOWN_ROLE, *UNCOLLATABLE, Problem.CONTROL_TOKEN, Problem.UNUSED_MEDIA)
+            + raising(Problem.MEDIA_IN_ANSWER)
             + skipping(Problem.TOO_MANY_VISUAL_TOKENS, Problem.ANSWER_BEYOND_LENGTH)
         )
