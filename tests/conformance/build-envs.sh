@@ -30,7 +30,7 @@ build_bridge() {
   micromamba create --yes --quiet --prefix "$env" --channel conda-forge \
     python=3.12 pip 'pytorch=*=cpu*' 'torchvision=*=cpu*'
   add megatron-core==0.21.0 megatron-energon==7.4.1 qwen-vl-utils==0.0.14 'transformers>=5.21.1,<5.24' \
-    einops omegaconf pytest
+    einops hydra-core pytest
   # Bridge's full requirements compile CUDA kernels. Its data code needs none of them.
   add --no-deps megatron-bridge==0.8.0 triton
 }

@@ -16,7 +16,7 @@ def env_python():
     def find(name):
         folder = PROJECT / ".envs" / name
         if not (folder / "recipe").is_file():
-            pytest.fail(f"The environment '{name}' is not built. Run tests/conformance/build-envs.sh .envs")
+            pytest.fail(f"The environment '{name}' is not built. Run: make conformance")
         return folder / "bin" / "python"
 
     return find

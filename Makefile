@@ -1,0 +1,39 @@
+# Every target installs what it needs into .venv first.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: install test lint demo conformance system-test bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+test: install
+	$(PYTEST) --numprocesses auto --maxprocesses 8
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+demo: install
+	$(BIN)/python -m tests.demo .demo
+
+# Needs micromamba, for the Python 3.12 that Megatron-Bridge runs on.
+conformance: install
+	tests/conformance/build-envs.sh .envs
+	$(PYTEST) --numprocesses 2 tests/conformance
+
+# Needs Slurm's daemons, munge and Chromium on the PATH, and the Hub for one small processor.
+system-test: install
+	$(PYTEST) --numprocesses 2 --dist loadfile tests/system
+
+# Needs ffmpeg and its libraries. ONLY names some of the benchmarks, as in: make bench ONLY="mantis video"
+bench: install
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python -m tests.benchmarks .bench $(ONLY)
