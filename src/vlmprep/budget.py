@@ -34,6 +34,12 @@ class Budget:
             raise UsageError("Packing fills sequences of a fixed length. Give --seq-length a number.")
 
 
+def require_at_least(least: int, **settings: int | None) -> None:
+    for name, value in settings.items():
+        if value is not None and value < least:
+            raise UsageError(f"{flag(name)} is {value}. It must be at least {least}.")
+
+
 def flag(setting: str) -> str:
     """The command-line spelling of a setting."""
     return "--" + setting.replace("_", "-")

@@ -1,9 +1,11 @@
 """Downloads from the Hugging Face Hub, through the user's own cache, token and offline mode."""
 
+import re
 from pathlib import Path
 
 from vlmprep.errors import UsageError, VlmprepError
 
+HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 # Settings and vocabulary only: no weights, and no code.
 PROCESSOR_FILES = ("*.json", "*.jinja", "merges.txt", "*.model")
 _REACH_TIMEOUT_SECONDS = 5

@@ -228,3 +228,13 @@ def test_keys_are_fit_for_tar_and_energon_whatever_the_subset_is_called(source, 
     with pytest.raises(UsageError, match=r"no subset 'v2'\. It has: v1\.5, v1_5"):
         convert(subset=["v2"], overwrite=True)
     assert len(stored(out)) == 4
+
+
+@pytest.mark.parametrize("converter", [("prepare-mantis", "--source-dir"), ("prepare",)])
+def test_a_missing_image_is_not_replaced_by_its_namesake_of_another_split(source, out, model, converter):
+    write_mantis(source, rows=3)
+    write_zip(source / "pets" / "train_images.zip", {"img/0.jpg": jpeg(), "img/1.jpg": jpeg()})
+    write_mantis_table(source / "pets", [mantis_row("held out", ["img/2.jpg"])], "val")
+    write_zip(source / "pets" / "val_images.zip", {"img/2.jpg": jpeg()})
+    cli(*converter, source, "--output-dir", out, "--model", model)
+    assert reasons(out) == {"2": "missing_media"}

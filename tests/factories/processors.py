@@ -13,16 +13,10 @@ QWEN_SPLIT = (
 )
 QWEN_SPECIALS = [
     f"<|{name}|>"
-    for name in [
-        "endoftext",
-        "im_start",
-        "im_end",
-        "vision_start",
-        "vision_end",
-        "vision_pad",
-        "image_pad",
-        "video_pad",
-    ]
+    for name in (
+        *("endoftext", "im_start", "im_end"),
+        *("vision_start", "vision_end", "vision_pad", "image_pad", "video_pad"),
+    )
 ]
 KIMI_SPECIALS = ["[PAD]", "[EOS]"] + [
     f"<|{name}|>"

@@ -85,11 +85,11 @@ def _outlook(result: Result, root: str) -> None:
         say("", "Train with these Megatron-Bridge overrides:", overrides(result["overrides"]))
         if result["target"]["encoder"] == "vlmprep":
             say("The recipe's dataset.task_encoder must be vlmprep.training.QwenVLEncoderConfig.")
-    if result["resampling_switched_off"] and result["target"]["encoder"].startswith("bridge"):
-        say(
-            "Keep hf_processor_path: this copy has frame re-sampling off. With the model's own processor,",
-            "Bridge trains on only 4 or 5 frames of each clip.",
-        )
+        elif result["resampling_switched_off"]:
+            say(
+                "Keep hf_processor_path: this copy has frame re-sampling off. With the model's own one,",
+                "Bridge trains on only 4 or 5 frames of each clip.",
+            )
 
 
 def _preview(result: Result) -> None:

@@ -88,7 +88,7 @@ class Worker:
         else:
             if self._cursor is None or self._cursor.path != path or self._cursor.position > chunk.start:
                 self._cursor = TableCursor(path, chunk.start)
-            records = islice(self._cursor.read(chunk.start, chunk.stop or 0), None)
+            records = self._cursor.read(chunk.start, chunk.stop or 0)
         return (Entry(chunk.file, row, record) for row, record in enumerate(records, chunk.start))
 
     def _joined(self, chunk: Chunk, assignment: Assignment, receipt: Receipt) -> Iterator[Converted | Reject]:

@@ -61,5 +61,5 @@ def status(output_dir: str | os.PathLike[str]) -> dict[str, Any]:
 def _last_words(task: SubmittedTask) -> str:
     lines = task.log.read_text(errors="replace").strip().splitlines() if task.log.exists() else []
     if not lines:
-        return "It left the queue without a log, so it was cancelled before it began"
+        return "It left the queue without a log: it was cancelled before it began, or can't reach this folder"
     return f"It left the queue unfinished. {task.log} ends: {' '.join(lines[-2:])}"

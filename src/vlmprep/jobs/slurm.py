@@ -11,7 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from vlmprep.budget import flag
+from vlmprep.budget import flag, require_at_least
 from vlmprep.errors import UsageError, VlmprepError
 from vlmprep.jobs.settings import RunOptions
 from vlmprep.shards.folder import OutputFolder
@@ -31,6 +31,9 @@ class SlurmOptions:
     slurm_mem: str | None = None
     slurm_throttle: int | None = None
     slurm_option: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        require_at_least(1, slurm_cpus=self.slurm_cpus, slurm_throttle=self.slurm_throttle)
 
     def directives(self) -> list[str]:
         named = {
@@ -72,12 +75,18 @@ def script(out: OutputFolder, tasks: int, run: RunOptions, options: SlurmOptions
     return "\n".join(lines) + "\n"
 
 
-def _slurm(*command: str, folder: Path | None = None) -> str:
+def _log_pattern(out: OutputFolder) -> str:
+    if "\\" in str(out.root):
+        raise UsageError(f"Slurm can't write logs in {out.root}, which has a backslash. Use another folder.")
+    return f"{str(out.slurm).replace('%', '%%')}/%A_%a.log"
+
+
+def _slurm(*command: str) -> str:
     # A job that is submitted from an array task would inherit that task's place and resources.
     inherited = ("SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_MEM_", "SLURM_TRES_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     try:
-        result = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=folder)
+        result = subprocess.run(command, capture_output=True, text=True, env=environment)
     except FileNotFoundError:
         raise UsageError(
             f"{command[0]} is not on the PATH. Run this on a login node, or use --num-tasks and --task-id "
@@ -117,8 +126,7 @@ def submit(out: OutputFolder, text: str, tasks: int, task_ids: list[int], thrott
         ]
         if throttle and jobs:  # A throttle holds within one array only.
             command.append(f"--dependency=afterany:{jobs[-1]}")
-        # Run from the script's folder, the log's name needs no escaping, wherever that folder is.
-        reply = _slurm(*command, "--output=%A_%a.log", "job.sbatch", str(first), folder=out.slurm)
+        reply = _slurm(*command, f"--output={_log_pattern(out)}", str(out.slurm / "job.sbatch"), str(first))
         jobs.append(reply.strip().splitlines()[-1].partition(";")[0])
         record = {"job": jobs[-1], "tasks": tasks, "first": first, "indices": indices}
         out.write_json(out.slurm / f"{jobs[-1]}.json", record)

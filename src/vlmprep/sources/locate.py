@@ -2,12 +2,11 @@
 
 import glob
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from vlmprep.errors import UsageError
-from vlmprep.hub import HubDataset
+from vlmprep.hub import HUB_ID, HubDataset
 from vlmprep.shards.dataset import Dataset
 from vlmprep.shards.folder import META
 from vlmprep.sources import selection
@@ -16,7 +15,6 @@ from vlmprep.sources.places import list_files
 from vlmprep.sources.selection import DEFAULT_SUBSET, RowFile
 from vlmprep.sources.spec import SourceOptions
 
-_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _CARD = "README.md"
 _FORMATS = "Parquet, Arrow, JSON, JSONL, CSV or WebDataset"
 
@@ -31,7 +29,7 @@ class Source:
     @classmethod
     def named(cls, name: str | os.PathLike[str], mantis: bool = False) -> "Source":
         name = os.path.expanduser(name)
-        if _HUB_ID.fullmatch(name) and not (os.path.lexists(name) or container_of(name) or mantis):
+        if HUB_ID.fullmatch(name) and not (os.path.lexists(name) or container_of(name) or mantis):
             return cls(name, on_hub=True)
         return cls(os.path.abspath(name), mantis=mantis)
 

@@ -15,6 +15,7 @@ from vlmprep.sources.paths import Archive, is_litter
 
 _SEARCHABLE = (".zip", ".tar", ".zip.001")
 _COMPRESSED_TAR = re.compile(r"\.(tar\.(gz|bz2|xz)|tgz)$", re.IGNORECASE)
+_OF_ONE_SPLIT = re.compile(r"(train|val|test)_images(_part\d+)?\.zip")
 _ARCHIVE_DEPTH = 3
 _MOST_FOLDERS_NOTED = 1000
 
@@ -88,13 +89,11 @@ class PlaceFinder:
         return natsorted(name for name in archives if str(root / name) not in self._not_media)
 
     def find(self, roots: list[Path], shared_root: Path | None = None, split: str = "") -> MediaPlaces:
-        """`shared_root` also holds other subsets. Archives named for `split` are searched first."""
+        """`shared_root` also holds other subsets."""
         archives: dict[str, Archive] = {}
         all_roots = list(dict.fromkeys([*roots, *([shared_root] if shared_root else [])]))
         for root in all_roots:
-            for name in sorted(
-                self._archives_under(root), key=lambda name: not Path(name).name.startswith(split)
-            ):
+            for name in _for_split(self._archives_under(root), split):
                 folder = name[: name.rfind("/") + 1]
                 found = Archive(str(root / name), folder, needs_folder=bool(folder) and root not in roots)
                 archives.setdefault(found.path, found)
@@ -105,6 +104,18 @@ class PlaceFinder:
             [archive for archive in archives.values() if _COMPRESSED_TAR.search(archive.path)],
             folders[:_MOST_FOLDERS_NOTED],
         )
+
+
+def _for_split(archives: list[str], split: str) -> list[str]:
+    """Those named for `split` come first.
+
+    Where each split has its own images, as in Mantis, names may repeat between them. An image that is
+    missing from one split must not be replaced by another's.
+    """
+    owners = {name: match[1] for name in archives if (match := _OF_ONE_SPLIT.fullmatch(Path(name).name))}
+    with_own = {Path(name).parent for name, owner in owners.items() if owner == split}
+    usable = (n for n in archives if owners.get(n, split) == split or Path(n).parent not in with_own)
+    return sorted(usable, key=lambda name: not Path(name).name.startswith(split))
 
 
 def _subfolders(root: Path) -> list[str]:

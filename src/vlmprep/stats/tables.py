@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
+from vlmprep.budget import require_at_least
 from vlmprep.errors import UsageError, VlmprepError
 from vlmprep.media.images import Depth
 from vlmprep.shards.dataset import Dataset, Selection
@@ -62,6 +63,7 @@ def joined(tables: list[pa.Table]) -> pa.Table:
 
 
 def load_table(setup: Setup, workers: int | None) -> pa.Table:
+    require_at_least(1, num_workers=workers)
     tables = []
     for selection in setup.selections:
         dataset = selection.dataset

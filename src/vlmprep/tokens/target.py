@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmprep.errors import UsageError
-from vlmprep.hub import fetch_processor
+from vlmprep.hub import HUB_ID, fetch_processor
 from vlmprep.tokens.encoders import ENCODERS
 from vlmprep.tokens.encoders.rules import Rules
 from vlmprep.tokens.families import FAMILIES
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 DEFAULT_MODEL = "Qwen/Qwen3-VL-8B-Instruct"
 _COUNTING_VERSION = 1  # Raise when the same files would give other text counts.
 _CUSTOM_ENCODER = re.compile(r"[\w.]+:\w+")
-_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def find_target(model: str, encoder: str | None = None) -> TargetSpec:
     """Find the processor's files in a folder, in the Hub's cache, or on the Hub."""
     if Path(model).is_dir():
         return TargetSpec(str(Path(model).resolve()), Path(model).resolve(), encoder)
-    if not _HUB_ID.fullmatch(model):
+    if not HUB_ID.fullmatch(model):
         raise UsageError(f"--model {model} is neither a folder nor a Hub id such as {DEFAULT_MODEL}.")
     spec = TargetSpec(model, fetch_processor(model), encoder)
     if spec.folder is None:

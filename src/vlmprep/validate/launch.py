@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vlmprep.budget import flag
-from vlmprep.errors import UsageError
+from vlmprep.budget import require_at_least
 from vlmprep.stats.judged import Judged
 from vlmprep.stats.what_if import delivered_lengths, packs_per_epoch
 from vlmprep.validate.findings import Check, Findings
@@ -19,9 +18,8 @@ class Launch:
     micro_batch_size: int | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is not None and value < (least := int(name != "loader_workers")):
-                raise UsageError(f"{flag(name)} is {value}. It must be at least {least}.")
+        require_at_least(1, world_size=self.world_size, micro_batch_size=self.micro_batch_size)
+        require_at_least(0, loader_workers=self.loader_workers)
 
     @property
     def is_stated(self) -> bool:

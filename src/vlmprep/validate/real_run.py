@@ -201,11 +201,16 @@ def _try(
     for line in (line for line in lines if "fault" in line):
         result.findings.append(Check[line["fault"].upper()].of_dataset(line["reason"]))
     outcomes = [line["outcome"] for line in observed.values()]
-    result.ran.append(
-        {"encoder": header["encoder"], "versions": header["versions"], "samples": len(keys)}
-        | {outcome: outcomes.count(outcome) for outcome in ("delivered", "skipped", "dropped")}
-        | {"as_predicted": len(keys) - len(differences)}
+    counts = {
+        "samples": len(keys),
+        **{outcome: outcomes.count(outcome) for outcome in ("delivered", "skipped", "dropped")},
+        "as_predicted": len(keys) - len(differences),
+    }
+    # The datasets of a mixture are run one by one, and reported as one.
+    earlier = (
+        result.ran.pop() if result.ran else {"encoder": header["encoder"], "versions": header["versions"]}
     )
+    result.ran.append(earlier | {name: earlier.get(name, 0) + count for name, count in counts.items()})
 
 
 def _trial(request: dict[str, Any], folder: Path, python: str) -> list[dict[str, Any]]:

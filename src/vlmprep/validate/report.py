@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
+from vlmprep.budget import require_at_least
 from vlmprep.errors import UsageError
 from vlmprep.media.images import Depth
 from vlmprep.problems import Verdict
@@ -62,6 +63,8 @@ def run_validation(
     num_workers: int | None = None,
     **overrides: Any,
 ) -> Validation:
+    require_at_least(1, pipeline_microbatches=pipeline_microbatches, num_workers=num_workers)
+    require_at_least(0, seed=seed)
     launch = Launch(world_size, loader_workers, micro_batch_size)
     if not (str(real_samples).isdigit() or real_samples in ("all", "none")):
         raise UsageError(f"--real-samples is {real_samples}. Give a number, 'all' or 'none'.")
