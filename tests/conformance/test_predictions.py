@@ -1,0 +1,97 @@
+"""What vlmprep predicts and writes, held against Megatron-Bridge's own encoders."""
+
+import json
+import os
+import random
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.conformance.conftest import PROJECT
+from tests.factories.edge_cases import SEQ_LENGTH, edge_cases
+from tests.factories.energon import chat, write_dataset
+from tests.factories.images import jpeg
+from tests.factories.sources import row, write_files, write_jsonl
+from tests.factories.text import prose
+from tests.factories.videos import clip
+from tests.support import stored
+from vlmprep import api
+
+SMALL_BUDGET = {"seq_length": 600, "min_pixels": 4096, "max_pixels": 120_000, "max_num_images": 4}
+
+
+@pytest.fixture
+def through_bridge(env_python):
+    def run(dataset, **options):
+        report = api.validate(dataset, real_samples="all", encoder_python=env_python("bridge"), **options)
+        (real_run,) = report["checked"]["real_runs"]
+        assert real_run["versions"]["megatron-bridge"] == "0.8.0"
+        assert [f for f in report["findings"] if f["code"] in ("prediction_mismatch", "loader_died")] == []
+        assert real_run["as_predicted"] == report["samples"]
+        return report, real_run
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("qwen3-vl", {}),
+        ("qwen2.5-vl", {}),
+        ("qwen3-vl", {"encoder": "bridge-hf"}),
+        ("qwen3-vl", {"packing_buffer_size": 8}),
+        ("qwen3-vl", {"min_pixels": 4096, "max_num_images": 1, "max_num_frames": 2, "max_visual_tokens": 60}),
+    ],
+)
+def test_every_edge_case_ends_as_predicted(through_bridge, model_of, tmp_path, family, options):
+    dataset = write_dataset(tmp_path / "edges", {key: case[0] for key, case in edge_cases().items()})
+    _, real_run = through_bridge(dataset, model=model_of(family), seq_length=SEQ_LENGTH, **options)
+    assert min(real_run["delivered"], real_run["dropped"]) > 5
+
+
+@pytest.fixture
+def costly(source):
+    rng = random.Random(0)
+    write_files(source, {"a.jpg": jpeg(640, 480), "a.mp4": clip(100, rate=10, size=(320, 240))})
+    rows = [row(n, "<image>" * n + "Q", images=["a.jpg"] * n) for n in range(7)]
+    rows.append({"id": "turns", "messages": chat(*(prose(rng, 100) for _ in range(8)))})
+    rows.append(row("video", "<video>Q", video="a.mp4"))
+    return write_jsonl(source / "train.jsonl", rows)
+
+
+@pytest.mark.parametrize("over_budget", ["drop", "fit"])
+def test_bridge_loses_nothing_after_over_budget(through_bridge, prepare, costly, out, over_budget):
+    summary = prepare(costly, over_budget=over_budget, **SMALL_BUDGET)
+    assert summary["rejected"] >= 2
+    report, real_run = through_bridge(out)
+    assert real_run["delivered"] == report["verdicts"]["ok"] == summary["written"]["train"] >= 4
+
+
+def test_every_stored_frame_reaches_bridge_at_default_settings(through_bridge, prepare, source, out, model):
+    write_files(source, {"a.mp4": clip(290, rate=10, size=(640, 480))})
+    prepare(write_jsonl(source / "train.jsonl", [row("a", "<video>Q", video="a.mp4")]))
+    (sample,) = stored(out).values()
+    assert len(sample["videos"][0]) == 58
+    assert through_bridge(out)[0]["verdicts"]["ok"] == 1
+    assert through_bridge(out, model=model)[0]["verdicts"]["corrupted"] == 1
+
+
+def printed_by(python, script, *arguments):
+    command = [python, Path(__file__).parent / "inside" / script, *arguments]
+    env = os.environ | {"PYTHONPATH": str(PROJECT / "src")}
+    return json.loads(subprocess.check_output(command, text=True, env=env).splitlines()[-1])
+
+
+@pytest.mark.parametrize("release", ["6.0.1", "7.3.2", "newest"])
+def test_a_converted_dataset_loads_as_it_is(env_python, prepare, costly, out, release):
+    prepare(costly, encoder="vlmprep")
+    assert sorted(printed_by(env_python(f"energon-{release}"), "load_keys.py", out)) == list(stored(out))
+
+
+def test_the_printed_overrides_configure_bridge(env_python, prepare, costly, tmp_path):
+    out = tmp_path / "it's (a), dataset"
+    options = SMALL_BUDGET | {"max_num_frames": 4, "max_visual_tokens": None, "packing_buffer_size": 2}
+    overrides = prepare(costly, out, over_budget="drop", **options)["overrides"]
+    applied = printed_by(env_python("bridge"), "apply_overrides.py", *overrides)
+    assert applied == options | {"path": str(out), "do_sample_frames": False}

@@ -1,0 +1,64 @@
+"""What a user installs, away from the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.metadata import distributions
+from pathlib import Path
+
+import pytest
+
+from tests.factories.sources import write_mantis
+from vlmprep import __version__
+
+PROJECT = Path(__file__).parents[2]
+_LARGE = ("torch", "triton", "nvidia", "cuda")
+
+
+def run(*command, **options):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=env, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def scripts(tmp_path_factory):
+    """The bin folder of a new environment that has torch, as a trainer's has, and nothing else of ours."""
+    folder = tmp_path_factory.mktemp("environment")
+    run(sys.executable, "-m", "venv", folder)
+    (site,) = folder.glob("lib/*/site-packages")
+    for package in distributions():
+        if package.name.startswith(_LARGE):
+            for top in {file.parts[0] for file in package.files} - {".."}:
+                if not (site / top).exists():
+                    (site / top).symlink_to(package.locate_file(top))
+    return folder / "bin"
+
+
+def wheel(folder):
+    # With no flag, the wheel is built from the source archive, so that is tested too.
+    run(sys.executable, "-m", "build", "--outdir", folder, PROJECT)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(folder):
+    return f"git+{PROJECT.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_an_installed_vlmprep_converts_counts_and_validates(scripts, package, source, model, tmp_path):
+    run(scripts / "pip", "uninstall", "--yes", "vlmprep")
+    run(scripts / "pip", "install", "--no-compile", package(tmp_path))
+    write_mantis(source)
+
+    def vlmprep(*arguments):
+        return run(scripts / "vlmprep", *arguments, cwd=tmp_path)
+
+    assert vlmprep("--version") == f"vlmprep {__version__}\n"
+    vlmprep("prepare-mantis", "--source-dir", source, "--output-dir", "out", "--model", model)
+    vlmprep("stats", "out", "--html", "report.html")
+    assert "<svg" in (tmp_path / "report.html").read_text()
+    (real_run,) = json.loads(vlmprep("validate", "out", "--json"))["checked"]["real_runs"]
+    assert real_run["delivered"] == real_run["as_predicted"] >= 8

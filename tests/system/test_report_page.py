@@ -1,0 +1,67 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.factories.images import jpeg
+from tests.factories.sources import mantis_row, write_mantis_table
+from tests.support import cli
+
+MARKUP = '<img src=x onerror="document.title=1"><b id="injected">'
+SUBSET = "<i id=injected>"
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory, model):
+    folder = tmp_path_factory.mktemp("report")
+    rows = [mantis_row(str(n), [jpeg(320, 240, n)] * n) for n in range(1, 12)]
+    rows += [mantis_row("long", [jpeg()], "<image>" + MARKUP, "the " * 5000), mantis_row(MARKUP, [MARKUP])]
+    write_mantis_table(folder / "source" / SUBSET, rows)
+    cli("prepare-mantis", "--source-dir", "source", "--output-dir", "out", "--model", model, cwd=folder)
+    cli("stats", "out", "--html", "report.html", cwd=folder)
+    return folder / "report.html"
+
+
+@pytest.fixture(scope="module")
+def opened(report):
+    """The page in Chromium, with what it asked for and what it logged."""
+    assert shutil.which("chromium"), "Install Chromium."
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, requests, messages = browser.new_page(offline=True), [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        page.goto(report.as_uri())
+        yield page, requests, messages
+
+
+def test_the_page_needs_no_other_file(opened, report):
+    page, requests, messages = opened
+    assert ([url for url in requests if not url.startswith("data:")], messages) == ([report.as_uri()], [])
+    widths = page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)")
+    assert len(widths) >= 8
+    assert all(widths)
+
+
+def test_a_datasets_text_stays_text(opened):
+    page, _, _ = opened
+    assert (page.locator("#injected").count(), page.title()) == (0, "out: vlmprep stats")
+    assert MARKUP in page.locator("article").first.inner_text()
+    assert page.get_by_role("cell", name=MARKUP, exact=True).count() == 1
+    assert page.get_by_role("cell", name=SUBSET, exact=True).count() == 1
+
+
+def test_a_histogram_draws_what_is_over_the_limit_to_the_right_of_it(opened):
+    chart = opened[0].get_by_role("img", name="Images in a sample")
+    limit = chart.locator("line.limit").bounding_box()["x"]
+    (over,) = (bar.bounding_box() for bar in chart.locator("rect.over").all())
+    within = [bar.bounding_box()["x"] for bar in chart.locator("rect:not(.over)").all()]
+    assert max(within) < limit < over["x"] + over["width"] / 2
+    assert over["height"] > 0
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_the_page_fits_the_window(opened, width):
+    page, _, _ = opened
+    page.set_viewport_size({"width": width, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
