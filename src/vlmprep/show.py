@@ -24,7 +24,7 @@ from vlmprep.stats.judged import Judged
 from vlmprep.stats.members import Contents, measure, read_contents
 from vlmprep.stats.setup import Setup, open_setup
 from vlmprep.stats.tables import read_own_table, require_chatml
-from vlmprep.tokens.facts import Media, SampleFacts, VideoFacts, facts_table
+from vlmprep.tokens.facts import Media, SampleFacts, TextCounts, VideoFacts, facts_table
 
 _CELL = 240
 
@@ -40,7 +40,9 @@ def show(
     setup = open_setup(Path(dataset), overrides)
     stored, field_map, shard, split, subset = _find(setup, key)
     contents = read_contents(stored.members, field_map)
-    images, videos, counts = measure(contents, setup.target.prompts, Depth.PIXELS)
+    images, videos = measure(contents, Depth.PIXELS)
+    conversation = contents.conversation
+    counts = setup.target.prompts.count(conversation, images, videos) if conversation else TextCounts()
     facts = SampleFacts(stored.key, split, subset, shard, images, videos, contents.problems)
     judged = Judged(setup, facts_table([facts], [counts]))
     if contact_sheet:

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jinja2.exceptions import SecurityError
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from transformers import AutoProcessor
 from transformers.convert_slow_tokenizer import bytes_to_unicode
@@ -16,6 +17,7 @@ from vlmprep import UsageError, api
 from vlmprep.chat import Conversation, parts_of
 from vlmprep.tokens.processor_files import ProcessorFiles
 from vlmprep.tokens.target import Target, TargetSpec
+from vlmprep.tokens.template import compile_template
 from vlmprep.tokens.tokenizer import KIMI_SPLIT, estimating_counter, exact_counter
 
 PIECES = [
@@ -73,6 +75,28 @@ def counters(request, tmp_path_factory):
 def test_counting_by_word_equals_tokenizing(counters, text):
     counter, tokenizer = counters
     assert counter.count(text) == len(tokenizer.encode(text).ids)
+
+
+@given(st.lists(TEXT, min_size=5))
+def test_counting_many_texts_at_once_equals_tokenizing(counters, texts):
+    counter, tokenizer = counters
+    texts = [*texts, *paragraphs(70), *texts]
+    assert counter.count_all(texts) == [len(tokenizer.encode(text).ids) for text in texts]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ messages.append(1) }}",
+        "{{ messages[0].clear() }}",
+        "{{ ''.__class__.__mro__ }}",
+        "{% macro m(x) %}{{ x.pop() }}{% endmacro %}{{ m(messages) }}",
+    ],
+)
+def test_a_template_stays_in_its_sandbox_every_time(source):
+    for _ in range(2):
+        with pytest.raises(SecurityError):
+            compile_template(source, {}).render(messages=chat("Q", "A"))
 
 
 @pytest.mark.parametrize("family", ["qwen3-vl", "qwen2.5-vl", "kimi-k2.5"])

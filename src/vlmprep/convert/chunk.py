@@ -12,6 +12,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vlmprep.chat import Conversation
 from vlmprep.convert.rows import Converted, RowConverter
 from vlmprep.convert.streaming import ArchiveJoin
 from vlmprep.jobs.fingerprints import archive_mark
@@ -23,11 +24,13 @@ from vlmprep.media.decoder import Decoder
 from vlmprep.processes import report_progress
 from vlmprep.sample import SPLITS, Reject
 from vlmprep.shards.folder import OutputFolder
-from vlmprep.shards.writer import ShardWriter, encode_members
+from vlmprep.shards.writer import MEMBERS, ShardWriter, encode_members
 from vlmprep.sources.containers import READERS
+from vlmprep.sources.containers.record import Record
 from vlmprep.sources.containers.tables import TableCursor
 from vlmprep.sources.spill import Spill
 from vlmprep.tokens.facts import rows_table
+from vlmprep.tokens.tally import Tally
 from vlmprep.tokens.target import Target
 
 _ROWS_PER_PROGRESS = 100
@@ -54,10 +57,10 @@ class Worker:
         self.out = OutputFolder(root)
         self.plan = plan = Plan.load(self.out)
         self._decoder, self._spill = Decoder(decode_timeout), Spill(self.out.temporary_path)
-        target = Target(plan.target(self.out), keep_frames=True)
+        self.target = Target(plan.target(self.out), keep_frames=True)
         settings, budget = plan.request.settings, plan.request.budget
         self.converter = RowConverter(
-            plan.files, plan.places, settings, budget, target, self._decoder, self._spill
+            plan.files, plan.places, settings, budget, self.target, self._decoder, self._spill
         )
         self._cursor: TableCursor | None = None
 
@@ -84,7 +87,7 @@ class Worker:
         file = self.plan.files[chunk.file]
         path = self.plan.root / file.name
         if chunk.kind == "shard":
-            records = islice(READERS[file.container](path), chunk.stop)
+            records: Iterable[Record] = islice(READERS[file.container](path), chunk.stop)
         else:
             if self._cursor is None or self._cursor.path != path or self._cursor.position > chunk.start:
                 self._cursor = TableCursor(path, chunk.start)
@@ -128,7 +131,7 @@ def run_chunk(assignment: Assignment) -> None:
     worker = Worker.current = Worker.current or Worker(assignment.out, assignment.decode_timeout)
     try:
         receipt = Receipt(assignment.chunk, worker.plan.identity, basis=assignment.basis)
-        _write(worker.out, worker.plan, receipt, worker.results(assignment, receipt))
+        _write(worker, receipt, worker.results(assignment, receipt))
         receipt.media |= {path: archive_mark(path) for path in sorted(worker.converter.archives_read())}
         write_receipt(worker.out, receipt)
     except BaseException:
@@ -136,9 +139,9 @@ def run_chunk(assignment: Assignment) -> None:
         raise
 
 
-def _write(out: OutputFolder, plan: Plan, receipt: Receipt, results: Iterator[Converted | Reject]) -> None:
-    settings = plan.request.settings
-    facts, counts, places, member_sizes = [], [], [], []
+def _write(worker: Worker, receipt: Receipt, results: Iterator[Converted | Reject]) -> None:
+    out, settings, tally = worker.out, worker.plan.request.settings, Tally(worker.target.prompts)
+    facts, places, member_sizes = [], [], []
     rejects: Counter[str] = Counter()
     repairs: Counter[str] = Counter()
     reported = 0
@@ -160,7 +163,11 @@ def _write(out: OutputFolder, plan: Plan, receipt: Receipt, results: Iterator[Co
                 members = encode_members(result.sample)
                 shard, offset, size = writers[result.facts.split].add(result.sample.key, members)
                 facts.append(result.facts._replace(shard=shard))
-                counts.append(result.counts)
+                if result.counts:
+                    tally.add_known(result.counts)
+                else:
+                    conversation = Conversation(result.sample.messages, result.sample.tools)
+                    tally.add(conversation, result.facts, len(members[MEMBERS.index("json")]))
                 places.append((offset, size))
                 member_sizes.append([len(member) for member in members])
                 repairs.update(result.sample.repairs)
@@ -174,7 +181,7 @@ def _write(out: OutputFolder, plan: Plan, receipt: Receipt, results: Iterator[Co
             writer.finish_shard()
             receipt.shards += writer.records
     receipt.rejects, receipt.repairs = dict(rejects), dict(repairs)
-    table = rows_table(facts, counts, places)
+    table = rows_table(facts, tally.counts(), places)
     with out.replacing(chunk_file(out, receipt.chunk, "parquet")) as file:
         pq.write_table(table.append_column(MEMBER_SIZES, pa.array(member_sizes, pa.list_(pa.int64()))), file)
     report_progress(receipt.rows - reported)

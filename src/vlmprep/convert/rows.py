@@ -34,7 +34,8 @@ _MOVES_PIXELS = {Repair.EXIF_ORIENTATION_APPLIED, Repair.IMAGES_SHRUNK, Repair.F
 class Converted(NamedTuple):
     sample: Sample
     facts: SampleFacts
-    counts: TextCounts
+    counts: TextCounts | None
+    """None if its text is still to be counted."""
 
 
 @dataclass
@@ -226,9 +227,7 @@ class RowConverter:
         if split == "train":
             lot = draft.entry.group or min(draft.draws, default=0) or draw(f"{file.label}__{origin.row:06}")
             split = "val" if lot / 2**64 < self._settings.validation_fraction else "train"
-        counts = shape.counts or TextCounts()
-        if shape.counts is None and not self._settings.skip_token_counts:
-            counts = self._target.prompts.count(shape.conversation, shape.images, video_facts)
+        counts = shape.counts or (TextCounts() if self._settings.skip_token_counts else None)
         messages, tools = shape.conversation.messages, shape.conversation.tools
         return Converted(
             Sample(key, draft.id, origin, messages, pictures, videos, tools, list(dict.fromkeys(repairs))),

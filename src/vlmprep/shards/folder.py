@@ -50,7 +50,7 @@ class OutputFolder:
         """A file that takes the place of `path` once it is whole and on disk."""
         temporary = self.temporary_path()
         try:
-            with temporary.open("wb", buffering=2**20) as file:
+            with temporary.open("wb", buffering=2**16) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -8,11 +8,19 @@ _PROTOCOL = 4
 
 
 def dump_media(media: list[bytes] | list[list[bytes]]) -> bytes:
-    buffer = io.BytesIO()
-    pickler = pickle.Pickler(buffer, _PROTOCOL)
-    pickler.fast = True  # No memo, so the bytes don't depend on which frames are the same object.
-    pickler.dump(media)
-    return buffer.getvalue()
+    """Spelled out, so that no release of Python changes the bytes, and each image is copied once."""
+    return b"".join([pickle.PROTO, bytes([_PROTOCOL]), *_opcodes(media), pickle.STOP])
+
+
+def _opcodes(media: list[bytes] | list[list[bytes]]) -> list[bytes]:
+    pieces = [pickle.MARK]
+    for item in media:
+        pieces += (
+            _opcodes(item)
+            if isinstance(item, list)
+            else (pickle.BINBYTES, len(item).to_bytes(4, "little"), item)
+        )
+    return [*pieces, pickle.LIST]
 
 
 def load_images(member: bytes) -> list[bytes]:

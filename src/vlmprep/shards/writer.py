@@ -1,7 +1,8 @@
 """Samples to tar shards and their indexes. The same samples always give the same bytes."""
 
+import os
 import struct
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import BinaryIO, NamedTuple
 
 import orjson
@@ -13,6 +14,7 @@ from vlmprep.shards.pickles import dump_media
 
 MEMBERS = ("jpgs", "videos", "json", "meta.json")
 BLOCK = 512
+_WRITE_BEHIND = 8 * 2**20
 MAX_KEY_LENGTH = 100 - len(".meta.json")
 
 # A ustar header whose name, size and checksum are still to come. tarfile takes ten times as long.
@@ -68,6 +70,13 @@ def encode_members(sample: Sample) -> list[bytes]:
     ]
 
 
+def _start_writing_back(file: BinaryIO) -> None:
+    """Let the disk work while we do, so that the final fsync is short. It also spares the page cache."""
+    if hasattr(os, "posix_fadvise"):
+        with suppress(OSError):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class ShardWriter(ExitStack):
     """Writes one split of one chunk. Leaving it by an exception discards the unfinished shard."""
 
@@ -99,6 +108,8 @@ class ShardWriter(ExitStack):
                 self._file.write(piece)
                 self._hash.update(piece)
         self._offsets.append(self._offsets[-1] + size)
+        if self._offsets[-1] // _WRITE_BEHIND > self._offsets[-2] // _WRITE_BEHIND:
+            _start_writing_back(self._file)
         return self._name, self._offsets[-2], size
 
     def finish_shard(self) -> None:

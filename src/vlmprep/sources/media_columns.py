@@ -18,7 +18,7 @@ _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 def _place(value: Any) -> Any:
     """What an object such as `{bytes, path}` or a content part points at, or None."""
     while isinstance(value, dict):
-        value = next((value[name] for name in _PLACES if value.get(name)), None)
+        value = next(filter(None, map(value.get, _PLACES)), None)
     return value
 
 

@@ -13,6 +13,7 @@ import struct
 import zipfile
 import zlib
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -49,14 +50,15 @@ class _Entry(NamedTuple):
 class _HashIndex:
     def __init__(self, hashes: "array[int]", positions: "array[int]") -> None:
         order = np.argsort(hashes, kind="stable")
-        self._hashes, self._positions = np.asarray(hashes)[order], np.asarray(positions)[order]
+        # Views give plain ints, where NumPy would wrap each one.
+        self._hashes, self._positions = (np.asarray(values)[order].data for values in (hashes, positions))
 
-    def positions(self, name: str) -> Iterator[int]:
+    def positions(self, name: str) -> list[int]:
         wanted = hash(name)
-        at = int(self._hashes.searchsorted(wanted))
-        while at < len(self._hashes) and self._hashes[at] == wanted:
-            yield int(self._positions[at])
-            at += 1
+        start = stop = bisect_left(self._hashes, wanted)
+        while stop < len(self._hashes) and self._hashes[stop] == wanted:
+            stop += 1
+        return self._positions[start:stop].tolist()
 
 
 def _decode_name(raw: bytes) -> str:
@@ -146,14 +148,13 @@ class ZipArchive:
         return _Entry(_decode_name(raw[_ENTRY.size : extra_start]), bool(flags & 1), method, crc, *numbers)
 
     def find(self, name: str) -> _Entry | None:
-        form = loose_form(name)
-        alike = [
-            entry
-            for at in self._by_name.positions(form)
-            if loose_form((entry := self._entry(at)).name) == form
-        ]
+        form, alike = loose_form(name), None
         # Of members with one name the last counts, as it does when the zip is unpacked.
-        return max(reversed(alike), key=lambda entry: entry.name == name, default=None)
+        for entry in map(self._entry, reversed(self._by_name.positions(form))):
+            if entry.name == name:
+                return entry
+            alike = alike or (entry if loose_form(entry.name) == form else None)
+        return alike
 
     @cached_property
     def _by_folder(self) -> _HashIndex:

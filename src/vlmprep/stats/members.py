@@ -1,4 +1,4 @@
-"""A stored sample's members, read as the trainer's loader reads them, into facts and text counts."""
+"""A stored sample's members, read as the trainer's loader reads them, into facts."""
 
 import json
 import re
@@ -11,8 +11,8 @@ from vlmprep.problems import Problem
 from vlmprep.sample import BadRow
 from vlmprep.shards.pickles import load_images, load_videos
 from vlmprep.sources.paths import is_image_name
-from vlmprep.tokens.facts import ImageFacts, TextCounts, VideoFacts, pack_times
-from vlmprep.tokens.prompt import Prompts, size_options
+from vlmprep.tokens.facts import ImageFacts, VideoFacts, pack_times
+from vlmprep.tokens.prompt import size_options
 
 _QUIRKS = {
     Quirk.ROTATED: Problem.EXIF_ROTATION,
@@ -30,6 +30,7 @@ def member_paths(spec: str) -> list[list[str]]:
 @dataclass
 class Contents:
     conversation: Conversation | None = None
+    text_bytes: int = 0
     images: list[bytes] = field(default_factory=list)
     videos: list[list[bytes]] = field(default_factory=list)
     video_notes: list[Any] = field(default_factory=list)
@@ -72,6 +73,7 @@ def read_contents(members: dict[str, bytes], field_map: dict[str, str]) -> Conte
 
 
 def _read_conversation(contents: Contents, data: bytes, keys: list[str]) -> None:
+    contents.text_bytes = len(data)
     try:
         payload: Any = json.loads(data) if keys else data
         for key in keys:
@@ -83,9 +85,7 @@ def _read_conversation(contents: Contents, data: bytes, keys: list[str]) -> None
         contents.note(Problem.BAD_CONVERSATION, f"{error}.")
 
 
-def measure(
-    contents: Contents, prompts: Prompts, depth: Depth
-) -> tuple[list[ImageFacts], list[VideoFacts], TextCounts]:
+def measure(contents: Contents, depth: Depth) -> tuple[list[ImageFacts], list[VideoFacts]]:
     """Also adds the problems of its images to `contents`."""
 
     def size(data: bytes, name: str) -> tuple[int, int]:
@@ -117,7 +117,7 @@ def measure(
                 *(sizes[0] if sizes else (1, 1)), len(sizes), uniform, times, next(video_options, None)
             )
         )
-    return images, videos, prompts.count(conversation, images, videos) if conversation else TextCounts()
+    return images, videos
 
 
 def _times(timestamps: Any, frames: int) -> bytes | None:

@@ -15,7 +15,8 @@ from vlmprep.processes import allotted_cpus, report_progress, run_all
 from vlmprep.progress import progress
 from vlmprep.shards.reader import StoredSample, read_samples
 from vlmprep.stats.members import Contents, measure, member_paths, read_contents
-from vlmprep.tokens.facts import SampleFacts, rows_table, side_by_side, table_of
+from vlmprep.tokens.facts import SampleFacts, TextCounts, rows_table, side_by_side, table_of
+from vlmprep.tokens.tally import Tally
 from vlmprep.tokens.target import TargetSpec, load_target
 
 _IDENTITY_SCHEMA = pa.schema(
@@ -56,9 +57,9 @@ def empty_scan() -> pa.Table:
 
 
 def scan_shard(job: ScanJob) -> Scan:
-    prompts, thorough = load_target(job.target).prompts, job.depth is Depth.PIXELS
+    tally, thorough = Tally(load_target(job.target).prompts), job.depth is Depth.PIXELS
     mapped = {path[0] for spec in job.field_map.values() for path in member_paths(spec)}
-    facts, counts, places, identities = [], [], [], []
+    facts, places, identities = [], [], []
     details: dict[tuple[str, str], str] = {}
     digest = fault = None
     try:
@@ -67,13 +68,16 @@ def scan_shard(job: ScanJob) -> Scan:
                 file, lambda extension: extension in mapped or extension == "meta.json"
             ):
                 contents = read_contents(stored.members, job.field_map)
-                images, videos, text = measure(contents, prompts, job.depth)
+                images, videos = measure(contents, job.depth)
                 facts.append(
                     SampleFacts(
                         stored.key, job.split, job.root.name, job.shard, images, videos, contents.problems
                     )
                 )
-                counts.append(text)
+                if contents.conversation:
+                    tally.add(contents.conversation, facts[-1], contents.text_bytes)
+                else:
+                    tally.add_known(TextCounts())
                 places.append((stored.offset, stored.size))
                 details |= {(stored.key, code): detail for code, detail in contents.details.items()}
                 if thorough:
@@ -89,7 +93,7 @@ def scan_shard(job: ScanJob) -> Scan:
     except (tarfile.TarError, OSError) as error:
         fault = error.strerror if isinstance(error, OSError) else str(error)
     report_progress(len(facts) % _SAMPLES_PER_PROGRESS)
-    table = rows_table(facts, counts, places)
+    table = rows_table(facts, tally.counts(), places)
     return Scan(
         side_by_side(table, table_of(identities, _IDENTITY_SCHEMA)) if thorough else table,
         details,

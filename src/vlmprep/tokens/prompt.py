@@ -1,8 +1,9 @@
 """A conversation's prompt, and its text counts."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Protocol
 
 import jinja2
@@ -15,6 +16,8 @@ from vlmprep.tokens.tokenizer import TokenCounter
 
 Arrange = Callable[[Any], Any]
 """Turns a turn's content into what an encoder hands to the chat template."""
+
+Countable = tuple[Conversation, Sequence[ImageFacts], Sequence[VideoFacts]]
 
 _SIZE_OPTIONS = ("min_pixels", "max_pixels", "total_pixels", "resized_width", "resized_height")
 _SOURCE_FIELDS = frozenset({"image", "video", "image_url", "path"})
@@ -46,9 +49,13 @@ class ChatFormat:
 class Prompts(Protocol):
     """The text side of a processor."""
 
+    def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
+        """Much faster for many samples at once than for each alone."""
+
     def count(
-        self, conversation: Conversation, images: list[ImageFacts], videos: list[VideoFacts]
-    ) -> TextCounts: ...
+        self, conversation: Conversation, images: Sequence[ImageFacts], videos: Sequence[VideoFacts]
+    ) -> TextCounts:
+        return self.count_all([(conversation, images, videos)])[0]
 
     def spans(self, conversation: Conversation) -> list[tuple[str, bool]]:
         """The prompt in pieces, each with whether it is trained on."""
@@ -60,7 +67,7 @@ class Prompts(Protocol):
     def count_text(self, text: str) -> int: ...
 
 
-class TemplatePrompts:
+class TemplatePrompts(Prompts):
     """Counts by rendering the chat template, with each image and video left as one placeholder."""
 
     def __init__(
@@ -108,10 +115,29 @@ class TemplatePrompts:
             spans += [(chat.answer_start + lead, False), (answer + end, True), (rest, False)]
         return spans
 
-    def count(
-        self, conversation: Conversation, images: list[ImageFacts], videos: list[VideoFacts]
-    ) -> TextCounts:
-        chat, count, messages = self._chat, self._counter.count, conversation.messages
+    def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
+        outlines = [self._outline(conversation) for conversation, _, _ in samples]
+        lengths = iter(self._counter.count_all([text for _, texts in outlines for text in texts]))
+        results = []
+        for counts, texts in outlines:
+            to_last_media, opening, *turns = islice(lengths, len(texts))
+            results.append(
+                counts._replace(
+                    text_length=counts.text_length + opening + sum(turns),
+                    supervised=counts.supervised + sum(turns[::2]),
+                    first_answer=counts.first_answer + opening if turns else 0,
+                    media_end=counts.media_end + to_last_media,
+                )
+            )
+        return results
+
+    def _outline(self, conversation: Conversation) -> tuple[TextCounts, list[str]]:
+        """The counts without the tokens of some texts, and those texts.
+
+        They are the prompt up to its last placeholder, the prompt up to its first answer, and then each
+        answer and what follows it.
+        """
+        chat, messages = self._chat, conversation.messages
         image_tags, video_tags, problems = survey_turns(messages)
         unsupervised = 0
         if literal := self.control_tokens_in("\n".join([text_of(turn["content"]) for turn in messages])):
@@ -122,7 +148,7 @@ class TemplatePrompts:
         try:
             prompt = self._render(messages, conversation.tools)
         except Exception:  # A template is a program, and may raise anything.
-            return TextCounts(text_problems=problems | Problem.TEMPLATE_ERROR.bit)
+            return TextCounts(text_problems=problems | Problem.TEMPLATE_ERROR.bit), ["", ""]
 
         if (prompt.count(chat.image_token), prompt.count(chat.video_token)) != (image_tags, video_tags):
             problems |= Problem.MISPLACED_TAG.bit
@@ -130,32 +156,32 @@ class TemplatePrompts:
             problems |= Problem.TURN_IGNORED.bit
 
         before, *turns = prompt.split(chat.answer_start)
-        length, supervised, first_answer = count(before), -unsupervised, 0
+        texts, length, supervised, first_answer = [before], 0, -unsupervised, 0
         for turn in turns:
             answer, end, rest = turn.partition(chat.answer_end)
             unscored = self._marker_tokens(answer)
             if unscored < len(self._marker):
                 problems |= Problem.ANSWER_STARTS_WITH_NEWLINE.bit
             if chat.empty_reasoning and answer.startswith(chat.empty_reasoning):
-                unscored += count(chat.empty_reasoning)
+                unscored += self.count_text(chat.empty_reasoning)
             if not answer.removeprefix(chat.empty_reasoning).strip():
                 problems |= Problem.EMPTY_ANSWER.bit
             if "<|" in answer:
                 supervised -= sum(map(answer.count, chat.unsupervised))
                 if chat.image_token in answer or chat.video_token in answer:
                     problems |= Problem.MEDIA_IN_ANSWER.bit
-            through_end = count(chat.answer_start + answer) + bool(end)
             supervised += (
-                through_end - unscored + bool(chat.after_answer and rest.startswith(chat.after_answer))
+                bool(end) - unscored + bool(chat.after_answer and rest.startswith(chat.after_answer))
             )
-            first_answer = first_answer or length + unscored
-            length += through_end + count(rest)
+            first_answer = unscored if len(texts) == 1 else first_answer
+            length += bool(end)
+            texts += [chat.answer_start + answer, rest]
         if not turns:
             problems |= Problem.NO_ANSWER.bit
 
         last = max(prompt.rfind(chat.image_token), prompt.rfind(chat.video_token))
         ends_in_markup = chat.video_ends_in_markup and prompt.startswith(chat.video_token, last)
-        return TextCounts(
+        counts = TextCounts(
             text_length=length,
             supervised=supervised,
             first_answer=first_answer,
@@ -163,9 +189,10 @@ class TemplatePrompts:
             videos_before_answer=before.count(chat.video_token),
             image_tags=image_tags,
             video_tags=video_tags,
-            media_end=0 if last < 0 else count(prompt[:last]) + (not ends_in_markup),
+            media_end=int(last >= 0 and not ends_in_markup),
             text_problems=problems,
         )
+        return counts, [prompt[: max(last, 0)], *texts]
 
     def _literal_problems(self, tokens: list[str]) -> int:
         chat, problems = self._chat, Problem.CONTROL_TOKEN.bit

@@ -2,12 +2,13 @@
 
 import json
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jinja2
 from jinja2.ext import Extension
 from jinja2.nodes import Node
 from jinja2.parser import Parser
+from jinja2.runtime import Context, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from vlmprep.errors import UsageError
@@ -16,11 +17,28 @@ _DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    _answers: ClassVar[dict[tuple[type, str], bool]] = {}
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # Templates mostly read `message.role`, which the sandbox reaches only by way of an exception.
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
         return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        # Jinja's answer follows from the type and the name, and takes a dozen isinstance checks.
+        if (question := (type(obj), attr)) not in self._answers:
+            self._answers[question] = super().is_safe_attribute(obj, attr, value)
+        return self._answers[question]
+
+    def call(self, context: Context, callee: Any, /, *arguments: Any, **options: Any) -> Any:
+        # The template's own macros are as safe as it is, and checking them costs more than running them.
+        if type(callee) is Macro:
+            options = {
+                name: value for name, value in options.items() if name not in ("_loop_vars", "_block_vars")
+            }
+            return callee(context.eval_ctx, *arguments, **options)
+        return super().call(context, callee, *arguments, **options)
 
 
 class _GenerationTag(Extension):
@@ -48,8 +66,10 @@ def compile_template(source: str, special_tokens: dict[str, str]) -> jinja2.Temp
         special_tokens, raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
     )
     try:
-        return sandbox.from_string(source)
+        template = sandbox.from_string(source)
     except jinja2.TemplateSyntaxError as error:
         raise UsageError(
             f"The chat template of --model does not compile: line {error.lineno}: {error.message}"
         ) from error
+    template.globals = dict(template.globals)  # A ChainMap, which every rendering would flatten again.
+    return template

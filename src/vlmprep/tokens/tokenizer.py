@@ -3,7 +3,13 @@
 import base64
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from vlmprep.errors import UsageError
 from vlmprep.tokens.processor_files import ProcessorFiles
@@ -28,8 +34,12 @@ _ESTIMATED_TOKEN = re.compile(
     r" ?(?:[A-Z]?[a-z]{1,5}(?![0-9])|[A-Z]{2}|[!-/:-~])| {1,4}|.", re.DOTALL | re.ASCII
 )
 _WORD_START = re.compile(r"(?<=\S)(?= )")
-_UNSAFE_TO_SPLIT = 1 << 40
+# One piece to every pattern that is split by word, and then another.
+_PLAIN_WORD = re.compile(r"( ?[A-Z]?[a-z]+)([.,:;!?]*)")
+_UNSAFE_TO_SPLIT = 1 << 32
+_WORTH_ARROW = 64
 _MOST_CACHED_WORDS = 400_000
+_BYTE_LEVEL_SPACE = "\u0120"
 
 
 class _WordCounts(dict[str, int]):
@@ -50,32 +60,60 @@ class TokenCounter:
     of its words' counts. Remembering those is exact, and many times faster than tokenizing.
     """
 
-    def __init__(self, encode: Encode, added: Iterable[str], special: Iterable[str], by_word: bool) -> None:
+    def __init__(
+        self,
+        encode: Encode,
+        added: Iterable[str],
+        special: Iterable[str],
+        by_word: bool,
+        count_word: Callable[[str], int] | None = None,
+    ) -> None:
+        """`count_word` is a quicker way to count text that has no added token."""
         self.encode = encode
         self.special = sorted(special)
         self.by_word = by_word
         self.find_special = _any_of(self.special).findall
         self._split_at_added = _any_of(added).split
-        self._plain = _WordCounts(lambda text: len(encode(text)))
+        count = count_word or (lambda text: len(encode(text)))
+        self._plain = _WordCounts(count)
         self._after_space = _WordCounts(
-            lambda word: len(encode(" " + word)) if word[-1:].strip() else _UNSAFE_TO_SPLIT
+            lambda word: count(" " + word) if word[-1:].strip() else _UNSAFE_TO_SPLIT
         )
 
     def count(self, text: str) -> int:
+        return self.count_all([text])[0]
+
+    def count_all(self, texts: Sequence[str]) -> list[int]:
         if not self.by_word:
-            return len(self.encode(text))
-        plain, after_space = self._plain, self._after_space.__getitem__
-        total = -1
-        for stretch in self._split_at_added(text):
-            first, space, rest = stretch.partition(" ")
-            count = plain[first]
-            if space:
-                count += sum(map(after_space, rest.split(" ")))
-                # A run of white space is tokenized as a whole, so it must not be cut at its spaces.
-                if count >= _UNSAFE_TO_SPLIT or first[-1:].isspace():
-                    count = sum(map(plain.__getitem__, _WORD_START.split(stretch)))
-            total += count + 1
-        return total
+            return [len(self.encode(text)) for text in texts]
+        plain, totals, heads, tails = self._plain, [], [], []
+        for place, text in enumerate(texts):
+            stretches = self._split_at_added(text)
+            total = len(stretches) - 1
+            for stretch in filter(None, stretches):
+                first, space, rest = stretch.partition(" ")
+                if space:
+                    heads.append((place, first))
+                    tails.append(rest)
+                else:
+                    total += plain[first]
+            totals.append(total)
+        for (place, first), rest, count in zip(heads, tails, self._sum_words(tails), strict=True):
+            # A run of white space is tokenized as a whole, so it must not be cut at its spaces.
+            if count >= _UNSAFE_TO_SPLIT or first[-1:].isspace():
+                totals[place] += sum(map(plain.__getitem__, _WORD_START.split(f"{first} {rest}")))
+            else:
+                totals[place] += plain[first] + count
+        return totals
+
+    def _sum_words(self, texts: list[str]) -> list[int]:
+        count = self._after_space.__getitem__
+        if len(texts) < _WORTH_ARROW:
+            return [sum(map(count, text.split(" "))) for text in texts]
+        lists = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
+        words = lists.values.dictionary_encode()
+        counts = np.fromiter(map(count, words.dictionary.to_pylist()), np.int64)
+        return list(np.add.reduceat(counts[words.indices.to_numpy()], lists.offsets.to_numpy()[:-1]).tolist())
 
 
 def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
@@ -100,7 +138,7 @@ def exact_counter(files: ProcessorFiles, placeholders: Sequence[str]) -> TokenCo
     added += [{"content": token, "special": True} for token in placeholders]
     try:
         if (files.folder / "tokenizer.json").is_file():
-            return _tokenizers_counter(files, added)
+            return _tokenizers_counter((files.folder / "tokenizer.json").read_bytes(), orjson.dumps(added))
         if (files.folder / "tiktoken.model").is_file():
             return _tiktoken_counter(files, added)
     except Exception as error:  # The tokenizers library raises a bare Exception.
@@ -113,11 +151,11 @@ def exact_counter(files: ProcessorFiles, placeholders: Sequence[str]) -> TokenCo
     )
 
 
-def _tokenizers_counter(files: ProcessorFiles, added: list[dict[str, Any]]) -> TokenCounter:
-    import orjson
+@lru_cache(maxsize=1)  # A job meets one tokenizer in two folders: the model's, and its own copy.
+def _tokenizers_counter(definition: bytes, added_json: bytes) -> TokenCounter:
     from tokenizers import AddedToken, Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
+    tokenizer, added = Tokenizer.from_buffer(definition), orjson.loads(added_json)
     tokenizer.no_truncation()
     tokenizer.no_padding()
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
@@ -132,11 +170,22 @@ def _tokenizers_counter(files: ProcessorFiles, added: list[dict[str, Any]]) -> T
         and _splits_before_spaces(settings(tokenizer.pre_tokenizer) or {})
         and not any(token.lstrip or token.rstrip or token.single_word for token in tokens)
     )
+    merge = tokenizer.model.tokenize
+
+    def encode(text: str) -> list[int]:
+        return list(tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def count_word(text: str) -> int:
+        if not (word := _PLAIN_WORD.fullmatch(text)):
+            return len(encode(text))
+        return len(merge(word[1].replace(" ", _BYTE_LEVEL_SPACE))) + len(merge(word[2]))
+
     return TokenCounter(
-        lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids),
+        encode,
         [token.content for token in tokens],
         [token.content for token in tokens if token.special],
         by_word,
+        count_word,
     )
 
 

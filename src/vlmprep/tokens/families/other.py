@@ -1,5 +1,6 @@
 """Any other Hugging Face processor. Its geometry is unknown, so it is run on blank images."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from vlmprep.sample import Message
 from vlmprep.tokens.facts import ImageFacts, Ints, TextCounts, VideoFacts
 from vlmprep.tokens.families.family import Family
 from vlmprep.tokens.processor_files import Config
-from vlmprep.tokens.prompt import survey_turns
+from vlmprep.tokens.prompt import Countable, Prompts, survey_turns
 
 
 class OtherFamily(Family):
@@ -44,7 +45,7 @@ class OtherFamily(Family):
         return np.ones_like(width)
 
 
-class ProcessorPrompts:
+class ProcessorPrompts(Prompts):
     def __init__(self, folder: Path) -> None:
         from transformers import AutoProcessor
 
@@ -84,8 +85,11 @@ class ProcessorPrompts:
                 done = end
         return [*spans, (prompt[done:], False)]
 
-    def count(
-        self, conversation: Conversation, images: list[ImageFacts], videos: list[VideoFacts]
+    def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
+        return [self._count(*sample) for sample in samples]
+
+    def _count(
+        self, conversation: Conversation, images: Sequence[ImageFacts], videos: Sequence[VideoFacts]
     ) -> TextCounts:
         image_tags, video_tags, problems = survey_turns(conversation.messages)
         counts = TextCounts(image_tags=image_tags, video_tags=video_tags, text_problems=problems)
