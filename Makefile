@@ -33,7 +33,8 @@ conformance: install
 system-test: install
 	$(PYTEST) --numprocesses 2 --dist loadfile tests/system
 
-# Needs ffmpeg and its libraries. ONLY names some of the benchmarks, as in: make bench ONLY="mantis video"
+# Needs ffmpeg with its libraries, and micromamba. For some of it: make bench ARGS="mantis video --runs 1"
 bench: install
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
-	$(BIN)/python -m tests.benchmarks .bench $(ONLY)
+	tests/conformance/build-envs.sh .envs bridge
+	$(BIN)/python -m tests.benchmarks .bench $(ARGS)

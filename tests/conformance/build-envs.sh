@@ -43,8 +43,8 @@ build_automodel() {
 
 build_energon-6.0.1() {
   overlay
-  # Later storage clients break its local paths, bitstring 5 breaks its decoder, and its extra lacks soundfile.
-  add 'megatron-energon[av_decode]==6.0.1' 'bitstring<5' soundfile multi-storage-client==0.20.3
+  # Later storage clients break its local paths, and bitstring 5 its decoder.
+  add 'megatron-energon[av-decode]==6.0.1' 'bitstring<5' multi-storage-client==0.20.3
 }
 
 build_energon-7.3.2() {

@@ -1,0 +1,101 @@
+"""Converting and validating Mantis rows."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import xxhash
+
+from tests.benchmarks import inputs
+from tests.benchmarks.measuring import goal, heading, in_turn, measure, peer, show
+from tests.support import cli, command
+from vlmprep.shards.reader import read_samples
+
+BRIDGE = Path(__file__).parents[2] / ".envs/bridge/bin/python"
+_COPY = 'cd "$1" && mkdir "$2" && cp --reflink=never --parents */*.zip "$2" && sync'
+
+
+def _digests(folder):
+    """By key: the split, and a hash of the images and the text."""
+    digests = {}
+    for path in folder.glob("*.tar"):
+        with path.open("rb") as file:
+            for sample in read_samples(file):
+                turns = [
+                    (turn["role"], turn["content"].strip()) for turn in json.loads(sample.members["json"])
+                ]
+                content = b"".join(pickle.loads(sample.members["jpgs"])) + json.dumps(turns).encode()
+                digests[sample.key] = path.name.partition("-")[0], xxhash.xxh3_64_digest(content)
+    return digests
+
+
+def _prepare(options, out, *flags):
+    source, model = inputs.mantis(options), inputs.processor(options)
+    return ["prepare-mantis", "--source-dir", source, "--output-dir", out, "--model", model, *flags]
+
+
+def convert(options):
+    source, work = inputs.mantis(options), options.folder / "work"
+    work.mkdir(exist_ok=True)
+    ours, theirs, copy = work / "ours", work / "theirs", work / "copy"
+
+    def vlmprep(workers, *flags):
+        return lambda: measure(command(*_prepare(options, ours, "--num-workers", workers, *flags)), 2, [ours])
+
+    heading("prepare-mantis")
+    script, copied, uncounted, alone, counted = in_turn(
+        options.runs,
+        {
+            "the steps of Bridge's script": lambda: measure(
+                peer("mantis_script", source, theirs), 2, [theirs]
+            ),
+            "a synced copy of the zips": lambda: measure(["sh", "-c", _COPY, "sh", source, copy], 2, [copy]),
+            "vlmprep, 2 workers, no text counts": vlmprep(2, "--skip-token-counts"),
+            "vlmprep, 1 worker": vlmprep(1),
+            "vlmprep, 2 workers": vlmprep(2),
+        },
+    ).values()
+    expected = _digests(theirs)
+    assert expected
+    assert expected.items() <= _digests(ours).items()
+    report = json.loads(cli("stats", ours, "--json").stdout)
+    means = {name: count["mean"] for name, count in report["counts"].items()}
+    text, size = (
+        means["sequence_length"] - means["visual_tokens"],
+        sum(f.stat().st_size for f in ours.glob("*.tar")),
+    )
+    show("input", f"{report['samples']:,} rows of {means['images']:.1f} images and {text:.0f} text tokens")
+    show("output", f"{size / 1e9:.2f} GB, of which {len(expected):,} samples equal the script's")
+    goal("faster than the script, no text counts", script.wall / uncounted.wall, at_least=8)
+    goal("faster than the script, exact counts", script.wall / counted.wall, at_least=5)
+    goal("slower than the copy", counted.wall / copied.wall, at_most=3)
+    goal("2 workers against 1", alone.wall / counted.wall, at_least=1.8)
+    shutil.rmtree(work)
+
+
+def validate(options):
+    work, few, more = options.folder / "work", 4, 64
+    shutil.rmtree(work, ignore_errors=True)
+    rows = json.loads(cli(*_prepare(options, work / "all", "--json")).stdout)["rows"]
+    for limit in (few, more):
+        cli(*_prepare(options, work / str(limit), "--limit", limit))
+
+    def check(name, *flags):
+        # The exit status would be 1 for any sample that Bridge treats otherwise than predicted.
+        return lambda: measure(command("validate", work / str(name), "--seq-length", 32768, *flags), cores=1)
+
+    real = ("--real-samples", "all", "--encoder-python", BRIDGE)
+    heading("validate, on one core")
+    short, long, ours = in_turn(
+        options.runs,
+        {
+            f"Bridge's encoder, {few} rows": check(few, *real),
+            f"Bridge's encoder, {more} rows": check(more, *real),
+            f"vlmprep, {rows:,} rows": check("all", "--real-samples", "none"),
+        },
+    ).values()
+    their_rate, our_rate = (more - few) / (long.wall - short.wall), rows / ours.wall
+    show("rows a second", f"Bridge {their_rate:.1f}, vlmprep {our_rate:.0f}")
+    goal("faster than Bridge's encoder", our_rate / their_rate, at_least=100)
+    shutil.rmtree(work)
