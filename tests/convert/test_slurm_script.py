@@ -5,7 +5,7 @@ import pytest
 
 from tests.factories.sources import write_mantis
 from tests.support import stored
-from vlmprep import UsageError
+from vlmprep import UsageError, api
 
 
 def test_the_script_passes_options_on_and_runs_its_share_under_any_folder_name(source, prepare, tmp_path):
@@ -28,3 +28,9 @@ def test_the_script_passes_options_on_and_runs_its_share_under_any_folder_name(s
 def test_an_option_cannot_add_a_line_to_the_script(prepare):
     with pytest.raises(UsageError, match="control character"):
         prepare(slurm=True, dry_run=True, slurm_account="a\ntouch oops")
+
+
+def test_a_folder_that_slurm_cannot_log_in_is_refused(source, tmp_path, model):
+    write_mantis(source)
+    with pytest.raises(UsageError, match="backslash"):
+        api.prepare_mantis(tmp_path / "a\\b", source_dir=source, model=model, slurm=True)

@@ -7,6 +7,7 @@ import pytest
 
 from tests.factories.sources import row, write_files, write_jsonl, write_mantis
 from tests.factories.videos import clip
+from tests.manual import run_page
 from tests.support import cli, command, file_names, shard_bytes, wait_for, write_times
 from tests.system.cluster import MAX_ARRAY_SIZE, drain, queue, running_cluster, slurm
 
@@ -122,3 +123,8 @@ def test_a_requeued_task_stops_cleanly_and_goes_on(source, model, out):
     log = (out / "vlmprep" / "slurm" / f"{job}_0.log").read_text()
     assert log.index("Stopped.") < log.index("Resuming")
     assert_as_undisturbed(out, arguments)
+
+
+def test_the_manuals_commands(tmp_path, model):
+    run_page("slurm.md", tmp_path, model, after_each=drain)
+    assert [result("status", tmp_path / name)["published"] for name in ("mantis", "clips")] == [True, True]

@@ -115,7 +115,7 @@ def id_ranges(ids: list[int]) -> str:
 
 def submit(out: OutputFolder, text: str, tasks: int, task_ids: list[int], throttle: int | None) -> list[str]:
     """Submit `task_ids` of `tasks`, and return the job ids."""
-    size, jobs = _max_array_size(), list[str]()
+    logs, size, jobs = _log_pattern(out), _max_array_size(), list[str]()
     out.write(out.slurm / "job.sbatch", text.encode())
     for first, ids in groupby(task_ids, lambda task: task - task % size):
         indices = [task - first for task in ids]
@@ -126,7 +126,7 @@ def submit(out: OutputFolder, text: str, tasks: int, task_ids: list[int], thrott
         ]
         if throttle and jobs:  # A throttle holds within one array only.
             command.append(f"--dependency=afterany:{jobs[-1]}")
-        reply = _slurm(*command, f"--output={_log_pattern(out)}", str(out.slurm / "job.sbatch"), str(first))
+        reply = _slurm(*command, f"--output={logs}", str(out.slurm / "job.sbatch"), str(first))
         jobs.append(reply.strip().splitlines()[-1].partition(";")[0])
         record = {"job": jobs[-1], "tasks": tasks, "first": first, "indices": indices}
         out.write_json(out.slurm / f"{jobs[-1]}.json", record)

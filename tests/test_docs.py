@@ -1,0 +1,61 @@
+"""The Slurm page is run by the system tests, and the training page by the tests of training."""
+
+import re
+import subprocess
+
+import pytest
+import typer
+
+from tests.manual import PAGES, PROJECT, blocks, is_set_up, run_page
+from vlmprep import limits
+from vlmprep.cli.app import app
+from vlmprep.problems import Problem
+from vlmprep.sample import Reason, Repair
+from vlmprep.validate.findings import Check
+
+RUN_HERE = [
+    page
+    for page in PAGES
+    if page not in ("slurm.md", "training.md") and not all(is_set_up(code) for _, code in blocks(page))
+]
+TEXTS = {page: path.read_text() for page, path in PAGES.items()}
+
+
+@pytest.mark.parametrize("page", RUN_HERE)
+def test_the_commands_run(page, tmp_path, model):
+    run_page(page, tmp_path, model)
+
+
+def test_the_make_targets_exist():
+    targets = set(re.findall(r"(?:^|`)make ([a-z-]+)", "\n".join(TEXTS.values()), re.MULTILINE))
+    assert {"demo", "test"} < targets
+    subprocess.run(["make", "--dry-run", *targets], cwd=PROJECT, check=True, capture_output=True)
+
+
+def test_the_flags_exist():
+    commands = typer.main.get_command(app).commands.values()
+    flags = {flag for command in commands for parameter in command.params for flag in parameter.opts}
+    named = {
+        flag for page in TEXTS.keys() - {"benchmarks.md"} for flag in re.findall("`(--[a-z-]+)", TEXTS[page])
+    }
+    assert named - flags == {"--help"}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", TEXTS[page]):
+        target = PAGES[page].parent / (file or page)
+        assert target.is_file()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_every_code_and_limit_is_stated():
+    rows = [f"| `{problem.code}` | {problem.verdict.label} |" for problem in Problem]
+    rows += [f"| `{check.code}` | {check.severity} |" for check in Check]
+    assert [row for row in rows if row not in TEXTS["validation.md"]] == []
+    assert [name for name in (*Reason, *Repair) if f"`{name}`" not in TEXTS["mantis.md"]] == []
+    for value in (value for name, value in vars(limits).items() if name.startswith("MAX_")):
+        spellings = (f"| {value:,}", f"| {value / 2**20:g} MiB", f"| {value / 2**30:g} GiB")
+        assert any(spelling in TEXTS["your-own-dataset.md"] for spelling in spellings), value
