@@ -4,7 +4,7 @@ import sys
 import pytest
 import typer
 
-from tests.factories.sources import write_mantis
+from tests.factories.sources import row, write_jsonl, write_mantis
 from tests.support import cli
 from vlmprep import __version__
 from vlmprep.cli.app import app
@@ -62,3 +62,11 @@ def test_help_converting_and_stats_never_load_torch(source, out, model):
 def test_a_likely_mistake_exits_with_2_and_advice(tmp_path, arguments, advice):
     done = cli(*arguments.split(), expect=2, cwd=tmp_path)
     assert advice in done.stderr and done.stdout == "" and not list(tmp_path.iterdir())
+
+
+def test_an_ascii_terminal_gets_escapes(source, out, model):
+    rows = write_jsonl(source / "rows.jsonl", [row("a", "Café?")])
+    done = cli(
+        "prepare", rows, "--output-dir", out, "--model", model, "--dry-run", env={"PYTHONIOENCODING": "ascii"}
+    )
+    assert r"Caf\xe9?" in done.stdout

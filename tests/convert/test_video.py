@@ -127,11 +127,17 @@ def test_frames_are_taken_in_natural_order_at_the_stated_rate(source, out, prepa
 def test_a_folder_of_clips_with_captions(source, out, prepare):
     write_files(
         source,
-        {"a.mp4": A, "a.txt": "A cat.\n", "sub/b.MP4": B, "sub/b.txt": "A dog.".encode("utf-16"), "c.mp4": C},
+        {
+            "a.mp4": A,
+            "a.txt": "A\rcat.\r\n",
+            "sub/b.MP4": B,
+            "sub/b.txt": "A dog.".encode("utf-16"),
+            "c.mp4": C,
+        },
     )
     prepare()
     assert {id: sample["json"] for id, sample in by_id(out).items()} == {
-        "a.mp4": chat("<video>Describe the video.", "A cat."),
+        "a.mp4": chat("<video>Describe the video.", "A\ncat."),
         "sub/b.MP4": chat("<video>Describe the video.", "A dog."),
     }
     assert reasons(out) == {"c.mp4": "no_answer"}

@@ -53,7 +53,7 @@ FILES = {
     "roles.json": with_row(
         question=...,
         answer=...,
-        conversations=[{"from": "HUMAN", "value": QUESTION}, {"From": "Gpt", "Value": ANSWER}],
+        conversations=[{"from": "HUMAN", "Value": QUESTION}, {"From": "Gpt", "Value": ANSWER}],
     ),
     "plain.csv": as_csv(),
     "semicolons.csv": "\ufeff" + as_csv(";"),
@@ -232,3 +232,10 @@ def test_any_row_is_read_or_refused_and_never_crashes(columns, layout):
         assert str(refusal)
     else:
         assert all(isinstance(turn["content"], str) for turn in read.messages)
+
+
+def test_a_question_under_an_unknown_field_is_a_reject_and_not_an_empty_question(source, out, prepare):
+    turns = [{"role": "user", "text": "What?"}, {"role": "assistant", "content": "A cat."}]
+    prepare(write_jsonl(source / "rows.jsonl", [row("good"), {"id": "odd", "messages": turns}]))
+    assert reasons(out) == {"odd": "malformed_row"}
+    assert "role, text" in rejects(out)[0]["detail"]

@@ -1,5 +1,6 @@
 """The commands. Each imports its work when it runs, so that `--help` and completion are quick."""
 
+import io
 import logging
 import os
 import signal
@@ -237,6 +238,8 @@ def _interrupt(number: int, frame: object) -> NoReturn:
 
 def main() -> None:
     debug = bool(os.environ.get("VLMPREP_DEBUG"))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A batch job's locale may be ASCII.
     handler = logging.StreamHandler()
     handler.setFormatter(LogFormatter())
     log = logging.getLogger("vlmprep")

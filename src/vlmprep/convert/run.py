@@ -194,13 +194,14 @@ def _refuse_rejects(out: OutputFolder, plan: Plan, receipts: list[Receipt], most
     write_rejects(out, receipts)
     root, share = shlex.quote(str(out.root)), min(-(-rejected * 100 // max(rows, 1)) / 100, 1)
     accept = (
-        f"To accept them without converting again: vlmprep finalize {root} --max-reject-fraction {share:g}\n"
+        f"\nTo accept them without converting again: vlmprep finalize {root} --max-reject-fraction {share:g}"
     )
+    retry = f"\nAfter restoring or replacing the media: vlmprep resume {root} --retry-rejects"
     raise TooManyRejects(
         f"{rejected:,} of {rows:,} rows were rejected"
         + (f", which is above --max-reject-fraction {most:g}" if rejected < rows else "")
-        + f". The work is kept, and nothing is published. The reasons are in {out.rejects}\n"
+        + f". The work is kept, and nothing is published. The reasons are in {out.rejects}"
         + (accept if rejected < rows else "")
-        + f"After restoring missing media: vlmprep resume {root} --retry-rejects",
+        + ("" if MEDIA_REASONS.isdisjoint(counts["rejects_by_reason"]) else retry),
         summarize(out, plan, receipts, "refused"),
     )

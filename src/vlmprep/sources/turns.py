@@ -27,8 +27,10 @@ MediaParts = dict[str, list[dict[str, Any]]]
 def plain_message(turn: Any, media: MediaParts) -> Message:
     if not isinstance(turn, dict):
         raise malformed(f"a turn is {describe(turn)}, not an object with a role and content")
-    if not ("role" in turn or "from" in turn):
+    if not (("role" in turn and "content" in turn) or ("from" in turn and "value" in turn)):
         turn = {str(name).strip().lower(): value for name, value in turn.items()}
+        if turn.keys().isdisjoint(("content", "value", "tool_calls")):
+            raise malformed(f"a turn has the fields {', '.join(turn)}. Put its text in content or value")
     spelled = turn.get("role") or turn.get("from")
     name = str(spelled).strip().lower()
     if name not in _ROLES:

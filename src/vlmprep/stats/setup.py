@@ -38,9 +38,9 @@ def open_setup(path: Path, overrides: dict[str, Any]) -> Setup:
         path = path / METADATASET_FILE
     selections = open_datasets(path)
     if path.is_file():
-        comments = (
-            line for line in path.read_text(errors="replace").splitlines() if line.startswith(SETTLED_PREFIX)
-        )
+        data = path.read_bytes()
+        lines = data.decode(json.detect_encoding(data), "replace").splitlines()
+        comments = (line for line in lines if line.startswith(SETTLED_PREFIX))
         try:
             overrides = json.loads(next(comments, "{}").removeprefix(SETTLED_PREFIX)) | overrides
         except (ValueError, TypeError) as error:
