@@ -68,3 +68,11 @@ def test_differing_budgets_are_refused_until_a_flag_settles_them_for_good(parts,
     )
     checked = api.validate(tmp_path / "mix.yaml", real_samples="none")
     assert (checked["ok"], checked["samples"]) == (True, 40)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_mixture_that_an_editor_saved_again_keeps_its_flags(parts, tmp_path, encoding):
+    path = tmp_path / "mix.yaml"
+    api.blend(parts(), path, seq_length=2048)
+    path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
+    assert api.stats(path)["budget"]["seq_length"] == 2048
