@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -83,7 +84,9 @@ def _find(setup: Setup, name: str) -> tuple[StoredSample, dict[str, str], str, s
                     stored = read_sample_at(dataset.root / shard, found.offset, found.size)
                     return stored, dataset.field_map, shard, splits[shard], dataset.root.name
     raise UsageError(
-        f"{setup.path} has no sample {name}. 'vlmprep stats --per-sample keys.csv' lists the keys."
+        f"{setup.path} has no sample {name}. vlmprep's keys are a row's file and position, such as "
+        f"train__000000, not its id. List them with: vlmprep stats {shlex.quote(str(setup.path))} "
+        "--per-sample keys.csv"
     )
 
 

@@ -235,3 +235,17 @@ def test_show_prints_the_prompt_as_the_model_gets_it(source, out, prepare, tmp_p
     )
     with pytest.raises(UsageError, match="no sample other"):
         api.show(out, "other")
+
+
+def test_every_later_report_leaves_excluded_samples_out_and_says_so(source, out, prepare):
+    prepare(write_jsonl(source / "rows.jsonl", [row("short"), row("long", "Q", "the " * 200)]))
+    api.validate(out, seq_length=100, strict=True, write_excludes=True, real_samples="none")
+    for command in ("stats", "resume"):
+        assert "exclude list of split.yaml names (1 line)" in cli(command, out).stdout
+    assert api.resume(out)["verdicts"]["ok"] == 1
+
+
+def test_the_overrides_for_bridges_other_encoder_state_its_config_and_pixel_limits(source, out, prepare):
+    prepare(write_jsonl(source / "rows.jsonl", [row("a")]), encoder="bridge-hf")
+    said = cli("resume", out).stdout
+    assert "HFEnergonTaskEncoderConfig" in said and "dataset.task_encoder.max_pixels=1003520" in said

@@ -251,3 +251,40 @@ def test_a_dry_run_shows_what_would_happen_and_writes_nothing(source, out, model
     estimate = prepare(dry_run=True)["estimated_bytes"]
     assert not out.exists()
     assert estimate == pytest.approx(prepare()["bytes"], rel=0.05)
+
+
+def test_columns_that_are_not_used_are_named(source, out, model):
+    columns = {"id": 1, "question": "Q", "a": "x", "b": "y", "answer": "B", "system": "S", "split": "test"}
+    rows = write_jsonl(source / "rows.jsonl", [columns | {"empty": None}])
+    said = cli("prepare", rows, "--output-dir", out, "--model", model).stderr
+    assert "not stored: a, b, split. Splits go by" in said
+
+
+def test_text_beside_an_answer_is_not_taken_for_a_caption(source, prepare):
+    write_files(source, {"a.jpg": IMAGE})
+    write_jsonl(source / "rows.jsonl", [{"image": "a.jpg", "text": "What?", "answer": "A cat."}])
+    with pytest.raises(UsageError, match="--question-column"):
+        prepare()
+    assert prepare(caption_column="text")["written"]["train"] == 1
+
+
+def test_a_row_whose_image_is_in_an_unread_column_is_not_kept_as_text(source, out, prepare):
+    write_files(source, {"a.jpg": IMAGE})
+    write_jsonl(source / "rows.jsonl", [row("usual", image="a.jpg"), row("odd", img="a.jpg"), row("text")])
+    prepare()
+    assert reasons(out) == {"odd": "malformed_row"}
+    prepare(image_column=["image", "img"], overwrite=True)
+    assert [len(sample["jpgs"]) for sample in stored(out).values()] == [1, 1, 0]
+
+
+def test_an_answer_that_is_not_to_be_trained_on_is_a_reject(source, out, prepare):
+    marks = {"loss": {"loss": False}, "weight": {"weight": 0}, "one": {"weight": 1}, "null": {"loss": None}}
+    rows = [{"id": id, "messages": [asked(), ANSWER | mark]} for id, mark in marks.items()]
+    prepare(write_jsonl(source / "rows.jsonl", rows))
+    assert reasons(out) == {"loss": "malformed_row", "weight": "malformed_row"}
+
+
+def test_an_eval_file_is_held_out(source, prepare):
+    for name in ("train", "eval"):
+        write_jsonl(source / f"{name}.jsonl", [row(name)])
+    assert prepare()["written"] == {"train": 1, "val": 0, "test": 1}

@@ -52,7 +52,10 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def vlmprep(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option(
+            "--version", metavar=" ", callback=_print_version, is_eager=True, help="Print the version."
+        ),
     ] = False,
 ) -> None:
     """Convert image and video chat datasets to Energon shards, and learn what training would lose."""
@@ -110,7 +113,7 @@ def decode_frames(source: SourceName, output_dir: OutputDir, json: bool, **optio
 @with_options(groups.target(True), groups.WORKERS)
 def blend(
     datasets: Annotated[
-        list[Path], typer.Argument(metavar="DATASET...", help="Prepared datasets.", show_default=False)
+        list[Path], typer.Argument(metavar="DATASET", help="Prepared datasets.", show_default=False)
     ],
     output: Annotated[
         Path, typer.Option("--output", "--output-dir", help="The YAML file to write, or a folder for it.")
@@ -120,9 +123,11 @@ def blend(
         str | None, typer.Option(help="Weigh by samples or by tokens.", show_default="samples")
     ] = None,
     weight: Annotated[
-        list[float] | None, typer.Option(help="Or give one for each dataset, in order.")
+        list[float] | None, typer.Option(metavar="X", help="Or repeat this, once for each dataset in order.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", metavar=" ", help="Replace the file if it exists.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Write an Energon metadataset that mixes several prepared datasets."""

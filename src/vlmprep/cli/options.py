@@ -11,13 +11,15 @@ from vlmprep.budget import Budget, flag
 from vlmprep.errors import UsageError
 
 Group = list[inspect.Parameter]
+# Typer's own are Python types, which make a switch look as if it took a value.
+_METAVARS = {bool: " ", int: "N", float: "X", str: "TEXT", list[str]: "TEXT", list[Path]: "DIR"}
 
 
 def _group(panel: str, *options: tuple[Any, ...]) -> Group:
     """Each option is its name, its type, its help, and perhaps the default to show."""
 
     def parameter(name: str, kind: Any, help_text: str, shown: object = None) -> inspect.Parameter:
-        metavar = "N|none" if name in BUDGET_LIMITS else None
+        metavar = "N|none" if name in BUDGET_LIMITS else _METAVARS[kind]
         option = typer.Option(
             flag(name),
             help=help_text,

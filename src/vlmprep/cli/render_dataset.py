@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from vlmprep.budget import flag
-from vlmprep.cli.terminal import cause_lines, listed, overrides, printable, say, table, target_lines
+from vlmprep.cli.terminal import cause_lines, counted, listed, overrides, printable, say, table, target_lines
 
 if TYPE_CHECKING:
     from vlmprep.validate.report import Validation
@@ -117,7 +117,7 @@ def _recommendations(result: Result) -> None:
         )
         say("", f"{title}: {flags} keeps {choice['kept_share']:.1%}.")
         if choice["overrides"]:
-            say(overrides(choice["overrides"]))
+            say(overrides(choice["overrides"], result["target"]["encoder"]))
 
 
 def validation(outcome: "Validation") -> None:
@@ -145,20 +145,20 @@ def validation(outcome: "Validation") -> None:
         + ", launch" * checked["launch"]
     )
     say("", f"Checked:  {scope}", f"Verdicts: {listed(result['verdicts']) or 'none'}")
+    for reason in checked["not_run"]:
+        say(f"Not run:  {reason}")
     for run in checked["real_runs"]:
         versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
         say(
-            f"Ran:      {run['samples']:,} samples through {run['encoder']}, "
-            f"{run['as_predicted']:,} as predicted",
+            f"Ran:      {counted(run['samples'], 'sample')} through {run['encoder']}, "
+            f"{run['as_predicted']:,} as predicted for that encoder",
             f"          ({versions})",
         )
-    for reason in checked["not_run"]:
-        say(f"Not run:  {reason}")
     if "excluded" in result:
-        say(f"Excluded: {result['excluded']:,} samples, in split.yaml. Validate again to confirm.")
+        say(f"Excluded: {counted(result['excluded'], 'more sample')}, in split.yaml. Validate again.")
     say(
-        f"{'PASSED' if result['ok'] else 'FAILED'}: {result['errors']:,} errors, "
-        f"{result['warnings']:,} warnings"
+        f"{'PASSED' if result['ok'] else 'FAILED'}: {counted(result['errors'], 'error')}, "
+        f"{counted(result['warnings'], 'warning')}"
     )
 
 
@@ -202,4 +202,5 @@ def mixture(result: Result) -> None:
         *table(["dataset", "split", "samples", "tokens", "of samples drawn", "of tokens drawn"], rows, left=2)
     )
     if result["overrides"]:
-        say("", "Train with these Megatron-Bridge overrides:", overrides(result["overrides"]))
+        words = overrides(result["overrides"], result["target"]["encoder"])
+        say("", "Train with these Megatron-Bridge overrides:", words)

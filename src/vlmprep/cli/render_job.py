@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from vlmprep.cli.terminal import cause_lines, listed, overrides, say, target_lines
+from vlmprep.cli.terminal import cause_lines, counted, listed, overrides, say, target_lines
 from vlmprep.units import human_bytes
 
 Result = dict[str, Any]
@@ -12,7 +12,7 @@ Result = dict[str, Any]
 def conversion(result: Result) -> None:
     state = result["state"]
     if state == "script":
-        print(result["script"] + f"\n# Would be submitted with: sbatch --array={result['array']}")
+        print(result["script"] + f"\n# The whole job is: sbatch --array={result['array']}")
         return
     if state == "dry_run":
         _preview(result)
@@ -20,7 +20,7 @@ def conversion(result: Result) -> None:
     root = shlex.quote(result["output_dir"])
     if state == "planned":
         say(
-            f"Sources and processor are in place, and {result['chunks']:,} chunks are planned.",
+            f"Sources and processor are in place, and the plan has {counted(result['chunks'], 'chunk')}.",
             f"Convert with: vlmprep resume {root}",
         )
     elif state == "submitted":
@@ -82,10 +82,11 @@ def _outlook(result: Result, root: str) -> None:
     if result["state"] == "unindexed":
         say("", f"Energon can't load it yet. Index it with: vlmprep finalize {root}")
     elif result["overrides"]:
-        say("", "Train with these Megatron-Bridge overrides:", overrides(result["overrides"]))
-        if result["target"]["encoder"] == "vlmprep":
-            say("The recipe's dataset.task_encoder must be vlmprep.training.QwenVLEncoderConfig.")
-        elif result["resampling_switched_off"]:
+        encoder = result["target"]["encoder"]
+        say("", "Train with these Megatron-Bridge overrides:", overrides(result["overrides"], encoder))
+        if encoder != "vlmprep" and result["has_video"] and result["estimated"]:
+            say("Where frames are re-sampled, first point hf_processor_path at the output of copy-processor.")
+        elif encoder != "vlmprep" and result["resampling_switched_off"]:
             say(
                 "Keep hf_processor_path: this copy has frame re-sampling off. With the model's own one,",
                 "Bridge trains on only 4 or 5 frames of each clip.",

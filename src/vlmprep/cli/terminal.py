@@ -60,18 +60,32 @@ def listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
 
 
-def overrides(words: list[str]) -> str:
-    return " \\\n".join(f"  {shlex.quote(word)}" for word in words)
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+_ENCODER_CONFIGS = {
+    "vlmprep": "vlmprep.training.QwenVLEncoderConfig",
+    "bridge-hf": "Bridge's HFEnergonTaskEncoderConfig, with the model's visual_keys",
+}
+
+
+def overrides(words: list[str], encoder: str) -> str:
+    text = " \\\n".join(f"  {shlex.quote(word)}" for word in words)
+    config = _ENCODER_CONFIGS.get(encoder)
+    return f"{text}\nIn the recipe, dataset.task_encoder must be {config}." if config else text
 
 
 def target_lines(result: dict[str, Any]) -> list[str]:
     target = result["target"]
     lines = [f"Counted for {target['model']} with the {target['encoder']} encoder ({target['trainer']})."]
-    return (
-        lines
-        + ["Text counts are estimates that err on the long side: the processor's files are not here."]
-        * target["estimated"]
-    )
+    if target["estimated"]:
+        lines.append(
+            "Text counts are estimates that err on the long side: the processor's files are not here."
+        )
+    if entries := result["exclude_entries"]:
+        lines.append(f"Left out: what the exclude list of split.yaml names ({counted(entries, 'line')}).")
+    return lines
 
 
 def cause_lines(causes: list[dict[str, Any]]) -> list[str]:

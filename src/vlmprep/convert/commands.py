@@ -13,6 +13,7 @@ from vlmprep.convert.run import finalize_job, run_job, with_task_id
 from vlmprep.convert.submit import show_script, submit_job
 from vlmprep.convert.summary import summarize
 from vlmprep.errors import UsageError
+from vlmprep.hub import fetch_processor
 from vlmprep.jobs.fingerprints import digest
 from vlmprep.jobs.plan import Plan
 from vlmprep.jobs.planning import plan_job, refuse_changed_inputs
@@ -22,7 +23,7 @@ from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.containers.record import Record
 from vlmprep.sources.locate import Source
 from vlmprep.sources.spec import SourceOptions
-from vlmprep.tokens.target import Target, find_target
+from vlmprep.tokens.target import Target, TargetSpec
 
 log = logging.getLogger(__name__)
 Location = str | os.PathLike[str]
@@ -80,11 +81,15 @@ def finalize(output_dir: Location, *, max_reject_fraction: float | None = None) 
 
 def copy_processor(model: str, output_dir: Location) -> dict[str, Any]:
     """Save a model's processor files with frame re-sampling off, so that Bridge trains on every frame."""
-    target = Target(find_target(model))
-    if target.files is None:
-        raise UsageError(f"The files of {model} can't be had here. Run this where the Hub can be reached.")
+    original = Path(model) if Path(model).is_dir() else fetch_processor(model)
+    if original is None:
+        raise UsageError(
+            f"{model} is not a folder here, is not in the cache, and the Hub did not serve it. "
+            "Give a folder with the processor's files, or run this where the Hub can be reached."
+        )
+    target = Target(TargetSpec(model, original))
     folder, contents = Path(output_dir).absolute(), target.training_copy()
-    if folder.resolve() == target.files.folder.resolve():
+    if folder.resolve() == original.resolve():
         raise UsageError(f"--output-dir {folder} is the processor's own folder. Give another.")
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in contents.items():

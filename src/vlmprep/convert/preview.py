@@ -26,7 +26,7 @@ from vlmprep.shards.writer import BLOCK, encode_members, padded
 from vlmprep.sources.containers import READERS, tables
 from vlmprep.sources.locate import locate
 from vlmprep.sources.spill import Spill
-from vlmprep.sources.survey import SourceFile, Survey, readable_rows, survey
+from vlmprep.sources.survey import Survey, readable_rows, survey
 from vlmprep.tokens.target import Target, TargetSpec, find_target
 from vlmprep.units import human_bytes
 
@@ -36,18 +36,20 @@ _CLIPS_SIZED = 4
 _JPEG_BYTES_PER_PIXEL = 0.2  # Natural video at quality 90. Other content is within a factor of two or three.
 
 
-def layouts(files: list[SourceFile]) -> list[dict[str, Any]]:
+def layouts(found: Survey) -> list[dict[str, Any]]:
     """The ways in which the files are read, each with the files that are read so."""
     groups: dict[str, dict[str, Any]] = {}
-    for file in files:
+    for file in found.files:
         about = {
             "container": file.container,
             "layout": file.reading.layout,
             "columns": file.reading.text_columns + file.media_seen,
         }
-        group = groups.setdefault(str(about), about | {"files": [], "subsets": [], "splits": []})
+        lists: dict[str, list[str]] = {"files": [], "subsets": [], "splits": [], "unused_columns": []}
+        group = groups.setdefault(str(about), about | lists)
         group["files"].append(file.name)
-        for name, value in (("subsets", file.subset), ("splits", file.split)):
+        unused = (("unused_columns", column) for column in found.unused_columns.get(file.name, []))
+        for name, value in (("subsets", file.subset), ("splits", file.split), *unused):
             group[name] += [value] * (value not in group[name])
     return list(groups.values())
 
@@ -55,10 +57,13 @@ def layouts(files: list[SourceFile]) -> list[dict[str, Any]]:
 def describe_layout(group: dict[str, Any]) -> str:
     files = group["files"][0] if len(group["files"]) == 1 else f"{len(group['files'])} files"
     subsets = ", ".join(group["subsets"]) if len(group["subsets"]) <= 4 else str(len(group["subsets"]))
+    unused = group["unused_columns"]
+    notes = f"\nThese columns are not used, and not stored: {', '.join(unused)}." * bool(unused)
+    notes += " Splits go by the names of files and folders." * ("split" in unused)
     return (
         f"Found {files} ({group['container']}): layout {group['layout']}, "
         f"columns {', '.join(group['columns'])}; "
-        f"subsets: {subsets}; splits: {', '.join(group['splits'])}."
+        f"subsets: {subsets}; splits: {', '.join(group['splits'])}.{notes}"
     )
 
 
@@ -82,7 +87,7 @@ def _converter(
 
 def announce(out: OutputFolder, plan: Plan, found: Survey, run: RunOptions) -> None:
     """Say what was found and, for video, how much space it will take."""
-    for group in layouts(plan.files):
+    for group in layouts(found):
         log.info(describe_layout(group))
     if not any(file.has_clips for file in plan.files):
         return
@@ -164,7 +169,7 @@ def dry_run(request: Request, run: RunOptions) -> dict[str, Any]:
     total = min(_count_rows(found), request.settings.limit or 2**63)
     return {
         "state": "dry_run",
-        "layouts": layouts(found.files),
+        "layouts": layouts(found),
         "rows": total,
         "whole_source": located.whole,
         "rows_tried": len(entries),

@@ -1,13 +1,16 @@
 """What a converter reports at its end."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
+from vlmprep.errors import UsageError
 from vlmprep.jobs.plan import Plan
 from vlmprep.jobs.publish import totals
 from vlmprep.jobs.receipts import Receipt
+from vlmprep.shards.dataset import Dataset
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.stats.overrides import bridge_overrides
-from vlmprep.stats.tables import read_own_table
+from vlmprep.stats.tables import read_own_table, without_excluded
 from vlmprep.stats.verdicts import count_verdicts
 from vlmprep.tokens.facts import Samples
 from vlmprep.tokens.target import Target
@@ -26,11 +29,16 @@ def summarize(out: OutputFolder, plan: Plan, receipts: list[Receipt], state: Sta
     if state not in ("published", "unindexed"):
         return summary
     target, budget = Target(plan.target(out)), plan.request.budget
-    samples = Samples(read_own_table(out))
+    table, excludes = read_own_table(out), 0
+    with suppress(UsageError):  # Without Energon's files there is no exclude list.
+        dataset = Dataset(out.root)
+        table, excludes = without_excluded(table, dataset), len(dataset.excludes)
+    samples = Samples(table)
     has_video = bool(samples.videos.count.any())
     summary |= {
         "target": target.to_json(),
         "estimated": target.estimated,
+        "exclude_entries": excludes,
         "has_video": has_video,
         "resampling_switched_off": has_video
         and plan.processor is not None

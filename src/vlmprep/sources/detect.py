@@ -16,6 +16,7 @@ _USUAL_MEDIA_COLUMNS = {
     **dict.fromkeys(("video", "videos", "video_path", "video_paths", "video_url", "frames"), "video"),
     **dict.fromkeys(("file_name", "file_names"), "either"),
 }
+_ANSWER_COLUMNS = {"answer", "answers", "response", "output", "completion"}
 _TEXT_FLAGS = "--conversation-column, --question-column with --answer-column, or --caption-column"
 MANTIS = Reading("messages", ["conversation"], {"images": "image"})
 
@@ -75,6 +76,11 @@ def _usual_text(found: str, rows: list[Columns], options: SourceOptions) -> tupl
     if not readings:
         raise NoLayout(
             f"{found} None of them is a conversation that vlmprep knows. Name it with {_TEXT_FLAGS}."
+        )
+    if not options.layout and readings[0][0] == "caption" and (answers := filled & _ANSWER_COLUMNS):
+        raise UsageError(
+            f"{found} {readings[0][1][0]} may be a caption, or the question that {min(answers)} answers. "
+            "Give --caption-column, or --question-column with --answer-column."
         )
     if len(readings) > 1:
         either = " or as ".join(f"{name} ({', '.join(columns)})" for name, columns in readings)

@@ -1,5 +1,6 @@
 """How one file's rows are read: its layout, and the columns that hold text and media."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,16 @@ from vlmprep.sources.layouts import LAYOUTS
 from vlmprep.sources.layouts.layout import is_blank
 from vlmprep.sources.media_columns import clip_items, clip_of, items_of, looks_like, names_media, reference
 from vlmprep.sources.turns import MediaParts, objects, plain_message
+
+
+class _Watched(dict[str, Any]):
+    def __init__(self, row: Columns) -> None:
+        super().__init__(row)
+        self.asked_for: set[str] = set()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.asked_for.add(name)
+        return super().get(name, default)
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,8 @@ class Reading:
         images, videos = (_merged(parts[kind], listed[kind]) for kind in ("image", "video"))
         if len(images) + len(videos) > MAX_MEDIA_PER_ROW:
             raise BadRow(Reason.OVER_LIMIT, f"more than {MAX_MEDIA_PER_ROW:,} images and videos in one row")
+        if not (images or videos or self.joins_columns):
+            self._refuse_unread_media(row)
         if self.layout == "caption":
             subject = "video" if videos else "images" if len(images) > 1 else "image"
             messages[-2]["content"] = self.prompt or f"Describe the {subject}."
@@ -44,6 +57,26 @@ class Reading:
             [clip_of(video, row, position, len(videos)) for position, video in enumerate(videos)],
             None if is_blank(tools := row.get("tools")) else objects(tools, "tools") or None,
         )
+
+    def unused_columns(self, rows: list[Columns]) -> list[str]:
+        """The columns that have a value in some of `rows`, and that `read` never looks at."""
+        watched = [_Watched(row) for row in rows]
+        for row in watched:
+            with suppress(BadRow):
+                self.read(row)
+        used = {"id", *self.text_columns, *self.media_columns}.union(*(row.asked_for for row in watched))
+        filled = (name for row in rows for name, value in row.items() if not is_blank(value))
+        return [name for name in dict.fromkeys(filled) if name not in used]
+
+    def _refuse_unread_media(self, row: Columns) -> None:
+        """A question about a picture must not pass for a text-only row."""
+        for column, value in row.items():
+            if column not in ("id", *self.text_columns):
+                for kind in filter(None, map(looks_like, items_of(value))):
+                    raise malformed(
+                        f"its {kind} is in the column {column}, which is not read. "
+                        f"Name every such column with --{kind}-column"
+                    )
 
     def _listed_media(self, row: Columns) -> dict[str, list[Any]]:
         listed: dict[str, list[Any]] = {"image": [], "video": []}

@@ -17,7 +17,7 @@ DEFAULT_SUBSET = "default"
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 _NOT_ROWS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _MANTIS_FILE = re.compile(r"(?:([^/]+)/)?(train|val|test)-[^/]*\.parquet")

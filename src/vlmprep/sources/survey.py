@@ -63,6 +63,8 @@ class Survey:
     places: list[MediaPlaces]
     heads: list[list[Record]]
     """The first records of the first few files."""
+    unused_columns: dict[str, list[str]]
+    """By file. Tables and shards that are like the one before have no entry."""
 
 
 def survey(source: Source, located: Located, options: SourceOptions) -> Survey:
@@ -72,6 +74,7 @@ def survey(source: Source, located: Located, options: SourceOptions) -> Survey:
     files: list[SourceFile] = []
     places: list[MediaPlaces] = []
     heads: list[list[Record]] = []
+    unused: dict[str, list[str]] = {}
     passed_over: list[NoLayout] = []
     like_last: dict[tuple[str, str], tuple[Reading, _Traits]] = {}
     for file in located.files:
@@ -93,6 +96,7 @@ def survey(source: Source, located: Located, options: SourceOptions) -> Survey:
                 passed_over.append(error)  # One object and no conversation: a settings file.
                 continue
             like_last[kind] = reading, _traits(reading, head)
+            unused[file.name] = [] if source.mantis else reading.unused_columns(_readable_columns(head))
             if len(heads) == len(files) < _FILES_WITH_HEADS_KEPT:
                 heads.append(head)
         found = find_places(finder, source, root, file.name, file.container, file.split, options)
@@ -117,7 +121,7 @@ def survey(source: Source, located: Located, options: SourceOptions) -> Survey:
         raise passed_over[0] if passed_over else UsageError(f"{source.name} has no rows.")
     for skipped in passed_over:
         log.warning(f"Passing over a file with no rows: {str(skipped).partition(' None of')[0]}")
-    return Survey(root, files, places, heads)
+    return Survey(root, files, places, heads, unused)
 
 
 def _traits(reading: Reading, head: list[Record]) -> _Traits:

@@ -41,6 +41,8 @@ def plain_message(turn: Any, media: MediaParts) -> Message:
     calls = turn.get("tool_calls")
     if name in ("function_call", "tool_call"):
         content, calls = "", [{"type": "function", "function": call} for call in as_list(content)]
+    if _ROLES[name] == "assistant" and len(turn) > 2 and 0 in (turn.get("loss"), turn.get("weight")):
+        raise malformed("an answer is marked as not to be trained on, and the trainer trains on every answer")
     message: Message = {
         "role": _ROLES[name],
         "content": content if isinstance(content, str) else _text(content, media),

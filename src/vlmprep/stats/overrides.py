@@ -32,7 +32,7 @@ def bridge_overrides(path: Path, target: Target, budget: Budget, *, has_val: boo
         # The config of Bridge's Qwen encoder has no null for its pixel bounds.
         if limit is None and name.endswith("_pixels"):
             limit = target.family.image_bounds[name == "max_pixels"]
-        if limit != getattr(Budget, name):
+        if limit != getattr(Budget, name) or target.encoder == "bridge-hf":  # Whose defaults are others.
             values[f"dataset.task_encoder.{name}"] = limit
     if budget.packing_buffer_size and "packing_buffer_size" in target.rules.limits:
         values["dataset.packing_buffer_size"] = budget.packing_buffer_size

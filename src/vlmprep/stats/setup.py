@@ -1,13 +1,14 @@
 """The target and budget that a dataset is judged by: what it remembers, unless a flag says otherwise."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from vlmprep.budget import Budget, flag
 from vlmprep.errors import UsageError
-from vlmprep.shards.dataset import METADATASET_FILE, Dataset, Selection, open_datasets
+from vlmprep.shards.dataset import METADATASET_FILE, BrokenMetadata, Dataset, Selection, open_datasets
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
 from vlmprep.tokens.target import DEFAULT_MODEL, Target, TargetSpec, find_target
 
@@ -24,11 +25,16 @@ class Setup:
     budget: Budget
 
     def to_json(self) -> dict[str, Any]:
+        exclude_entries = 0
+        for selection in self.selections:
+            with suppress(BrokenMetadata):  # A finding of `validate`, whose report must still be made.
+                exclude_entries += len(selection.dataset.excludes)
         return {
             "dataset": str(self.path),
             "target": self.target.to_json(),
             "budget": asdict(self.budget),
             "estimated": self.target.estimated,
+            "exclude_entries": exclude_entries,
         }
 
 

@@ -46,7 +46,7 @@ def find_target(model: str, encoder: str | None = None) -> TargetSpec:
     if spec.folder is None:
         family = Target(spec).family
         log.warning(
-            f"The files of {model} are not in the cache, and the Hub did not serve them. Using the "
+            f"{model} is not a folder here, is not in the cache, and the Hub did not serve it. Using the "
             f"published geometry of {family.name}: visual counts are exact, text counts are estimates. "
             "For exact counts, give --model a processor folder."
         )

@@ -9,7 +9,7 @@ from vlmprep.sources.layouts.layout import Layout, RawTurn, exchange
 def _turns(row: Columns, question: Any, answer: Any) -> list[RawTurn]:
     questions, answers = (value if isinstance(value, list) else [value] for value in (question, answer))
     if len(questions) != len(answers):
-        raise malformed(f"{len(questions)} questions and {len(answers)} answers. Keep one answer for each")
+        raise malformed(f"{len(answers)} answers to {len(questions)} question(s). Keep one answer for each")
     return [turn for pair in zip(questions, answers, strict=True) for turn in exchange(*pair)]
 
 
