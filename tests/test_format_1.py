@@ -10,6 +10,8 @@ from transformers import AutoProcessor
 from tests.factories.videos import number_in
 from tests.support import by_id, shard_bytes
 from vlmprep import UsageError, api
+from vlmprep.jobs.plan import Plan
+from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.pickles import dump_media
 from vlmprep.shards.reader import read_samples
 from vlmprep.training import ShardDataset
@@ -51,6 +53,14 @@ def test_the_other_readers_open_it(dataset):
     assert "<1.2 seconds>" in spans[0]["text"]
     assert not AutoProcessor.from_pretrained(dataset / "vlmprep/processor").video_processor.do_sample_frames
     assert shard_bytes(dataset) == shard_bytes(FROZEN)
+
+
+def test_a_plan_saved_again_with_todays_settings_keeps_its_finished_chunks(dataset):
+    out = OutputFolder(dataset)
+    before = out.plan.read_text()
+    out.write_json(out.plan, Plan.load(out).to_json())
+    assert out.plan.read_text() != before
+    assert api.status(dataset)["published"]
 
 
 def test_media_are_still_pickled_to_the_same_bytes():

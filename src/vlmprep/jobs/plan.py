@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +37,15 @@ class Chunk(NamedTuple):
         return None if self.stop is None else self.stop - self.start
 
 
+def identity_of(
+    request: Request, annotations: dict[str, Fingerprint], processor: dict[str, str] | None
+) -> str:
+    contents = {
+        name: (mark["bytes"], mark["xxh3_64"]) for name, mark in annotations.items() if mark["xxh3_64"]
+    }
+    return xxhash.xxh3_64_hexdigest(json.dumps([request.to_json(), contents, processor]).encode())
+
+
 @dataclass(frozen=True)
 class Plan:
     request: Request
@@ -51,18 +59,8 @@ class Plan:
     """Fingerprints of the processor's `original` files and of their `copy`. None if counts are estimates."""
     codecs: dict[str, str]
     run: dict[str, Any]
-
-    @cached_property
-    def identity(self) -> str:
-        """Ties receipts to their plan."""
-        contents = {
-            name: (mark["bytes"], mark["xxh3_64"])
-            for name, mark in self.annotations.items()
-            if mark["xxh3_64"]
-        }
-        return xxhash.xxh3_64_hexdigest(
-            json.dumps([self.request.to_json(), contents, self.processor]).encode()
-        )
+    identity: str
+    """Ties receipts to their plan. It is stored, since a later release's new settings would change it."""
 
     @property
     def rows(self) -> int | None:

@@ -11,7 +11,7 @@ from vlmprep.errors import UsageError
 from vlmprep.jobs.chunking import archive_chunks, cut_into_chunks
 from vlmprep.jobs.fingerprints import codec_versions, fingerprint_files, has_changed
 from vlmprep.jobs.first_look import check_first_rows
-from vlmprep.jobs.plan import Plan
+from vlmprep.jobs.plan import Plan, identity_of
 from vlmprep.jobs.settings import Request, RunOptions
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.locate import locate
@@ -99,17 +99,20 @@ def _make_plan(
     if start_again and out.plan.exists():
         out.remove_own_files()
 
+    annotations = fingerprint_files(found.root, {file.name: file.container for file in located.files})
+    processor = {"original": fingerprint(original), "copy": fingerprint(copy)} if copy else None
     plan = Plan(
         request=request,
         root=found.root,
         commit=located.commit,
         files=found.files,
         places=found.places,
-        annotations=fingerprint_files(found.root, {file.name: file.container for file in located.files}),
+        annotations=annotations,
         chunks=cut_into_chunks(out, found, request.settings),
-        processor={"original": fingerprint(original), "copy": fingerprint(copy)} if copy else None,
+        processor=processor,
         codecs=codec_versions(),
         run=run.lasting(),
+        identity=identity_of(request, annotations, processor),
     )
     if not out.plan.exists():
         for name, data in copy.items():
