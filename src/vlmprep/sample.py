@@ -33,6 +33,8 @@ class Row:
     images: Sequence[MediaRef] = ()
     clips: Sequence[Clip] = ()
     tools: list[dict[str, Any]] | None = None
+    split: str | None = None
+    """None leaves it to the row's file."""
 
     def references(self) -> list[MediaRef]:
         """Every image, clip and listed frame."""

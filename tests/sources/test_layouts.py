@@ -257,7 +257,18 @@ def test_columns_that_are_not_used_are_named(source, out, model):
     columns = {"id": 1, "question": "Q", "a": "x", "b": "y", "answer": "B", "system": "S", "split": "test"}
     rows = write_jsonl(source / "rows.jsonl", [columns | {"empty": None}])
     said = cli("prepare", rows, "--output-dir", out, "--model", model).stderr
-    assert "not stored: a, b, split. Splits go by" in said
+    assert "not stored: a, b, split. To put each row in the split that it names, add --split-column" in said
+
+
+def test_a_column_names_each_rows_split(source, prepare):
+    names = ["train", "restval", "Validation", "dev", " test", "", None, 2, "2"]
+    rows = [{"id": n, "question": "Q", "answer": "A", "Part": name} for n, name in enumerate(names)]
+    write_jsonl(source / "val.jsonl", rows)
+    with pytest.raises(UsageError, match="--split-column names"):
+        prepare(split_column="split")
+    summary = prepare(split_column="Part", validation_fraction=0)
+    assert summary["written"] == {"train": 2, "val": 4, "test": 1}
+    assert summary["rejects_by_reason"] == {"malformed_row": 2}
 
 
 def test_text_beside_an_answer_is_not_taken_for_a_caption(source, prepare):

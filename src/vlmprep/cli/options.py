@@ -121,6 +121,7 @@ LAYOUT = _group(
     ("prompt", str, "The question for captions.", "Describe the image, or the video"),
     ("image_column", list[str], "A column with images. Repeatable."),
     ("video_column", list[str], "A column with clips or frames. Repeatable."),
+    ("split_column", str, "The column that names each row's split.", "the split of the row's file"),
 )
 TIMEOUT = _group("Frames", ("decode_timeout", float, "Reject a clip that takes more seconds than this.", 300))
 FRAMES = TIMEOUT + _group(

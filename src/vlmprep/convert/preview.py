@@ -59,7 +59,7 @@ def describe_layout(group: dict[str, Any]) -> str:
     subsets = ", ".join(group["subsets"]) if len(group["subsets"]) <= 4 else str(len(group["subsets"]))
     unused = group["unused_columns"]
     notes = f"\nThese columns are not used, and not stored: {', '.join(unused)}." * bool(unused)
-    notes += " Splits go by the names of files and folders." * ("split" in unused)
+    notes += " To put each row in the split that it names, add --split-column split." * ("split" in unused)
     return (
         f"Found {files} ({group['container']}): layout {group['layout']}, "
         f"columns {', '.join(group['columns'])}; "

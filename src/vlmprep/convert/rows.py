@@ -223,7 +223,7 @@ class RowConverter:
         if repairs and not _MOVES_PIXELS.isdisjoint(repairs) and has_pixel_boxes(shape.conversation.messages):
             repairs.append(Repair.PIXEL_BOXES_MAY_BE_STALE)
 
-        key, split = f"{file.key_prefix}__{origin.row:06}", file.split
+        key, split = f"{file.key_prefix}__{origin.row:06}", draft.row.split or file.split
         if split == "train":
             lot = draft.entry.group or min(draft.draws, default=0) or draw(f"{file.label}__{origin.row:06}")
             split = "val" if lot / 2**64 < self._settings.validation_fraction else "train"

@@ -41,7 +41,8 @@ def detect(file: str, rows: list[Columns], features: dict[str, str], options: So
     media = named or _media_columns(
         found, rows, features, [name for name in columns if name not in text_columns]
     )
-    return Reading(layout, text_columns, media, bool(named), options.prompt)
+    split_column = options.split_column and options.split_column.lower()
+    return Reading(layout, text_columns, media, bool(named), options.prompt, split_column)
 
 
 def _named_text(options: SourceOptions) -> tuple[str, list[str]] | None:

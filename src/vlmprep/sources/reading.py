@@ -10,6 +10,7 @@ from vlmprep.sources.containers.record import Columns, malformed
 from vlmprep.sources.layouts import LAYOUTS
 from vlmprep.sources.layouts.layout import is_blank
 from vlmprep.sources.media_columns import clip_items, clip_of, items_of, looks_like, names_media, reference
+from vlmprep.sources.selection import split_called
 from vlmprep.sources.turns import MediaParts, objects, plain_message
 
 
@@ -32,6 +33,7 @@ class Reading:
     joins_columns: bool = False
     """Whether one row may fill several columns of a kind. True when the user has named them."""
     prompt: str | None = None
+    split_column: str | None = None
 
     def read(self, row: Columns) -> Row:
         """Raises BadRow."""
@@ -56,7 +58,16 @@ class Reading:
             [reference(image) for image in images],
             [clip_of(video, row, position, len(videos)) for position, video in enumerate(videos)],
             None if is_blank(tools := row.get("tools")) else objects(tools, "tools") or None,
+            self._split_of(row),
         )
+
+    def _split_of(self, row: Columns) -> str | None:
+        if not self.split_column or is_blank(name := row.get(self.split_column)):
+            return None
+        # A number stands for a name that only the dataset's authors know, and may be "test".
+        if not isinstance(name, str) or name.strip().isdigit():
+            raise malformed(f"the column {self.split_column} holds {name!r}. Use train, val or test")
+        return split_called(name)
 
     def unused_columns(self, rows: list[Columns]) -> list[str]:
         """The columns that have a value in some of `rows`, and that `read` never looks at."""

@@ -24,6 +24,10 @@ _MANTIS_FILE = re.compile(r"(?:([^/]+)/)?(train|val|test)-[^/]*\.parquet")
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?)\n---", re.DOTALL)
 
 
+def split_called(name: str) -> str:
+    return _SPLITS.get(name.strip().lower(), "train")
+
+
 class RowFile(NamedTuple):
     name: str
     container: str
@@ -32,7 +36,7 @@ class RowFile(NamedTuple):
 
     @property
     def split(self) -> str:
-        return _SPLITS.get(self.source_split.lower(), "train")
+        return split_called(self.source_split)
 
 
 def _named_split(name: str, alone: bool) -> str:

@@ -18,4 +18,5 @@ class SourceOptions:
     caption_column: str | None = None
     image_column: tuple[str, ...] = ()
     video_column: tuple[str, ...] = ()
+    split_column: str | None = None
     prompt: str | None = None
