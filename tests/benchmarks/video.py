@@ -3,6 +3,7 @@
 import json
 import shutil
 from bisect import bisect_left
+from functools import partial
 
 import av
 import numpy as np
@@ -67,15 +68,18 @@ def run(options):
     kinds = {"your clips": options.clips} if options.clips else _generated(options)
     heading("decode-frames: start-up, as the cost of one tiny clip. It is taken off the times below")
     tiny, tools = Job(options, inputs.clips(options, (64, 48), 1, 1, 50), "tiny"), ("vlmprep", *PEERS, FLOOR)
-    start_up = in_turn(options.runs, {tool: lambda tool=tool: tiny.run(tool) for tool in tools})
+    in_turn(options.runs, {tool: partial(tiny.run, tool) for tool in tools})
+
+    def without_start_up(job, tool):
+        """Start-up is measured again beside each run. For torchcodec it can drift by more than the work."""
+        tiny.run(tool)  # So that both find the libraries in the page cache.
+        return job.run(tool).without(tiny.run(tool))
+
     for place, (kind, clips) in enumerate(kinds.items()):
         job = Job(options, clips, str(place))
         frames = sum(len(asked["numbers"]) for asked in job.asked)
         heading(f"decode-frames, on one core: {kind}; {len(job.paths)} clips, {frames:,} frames kept")
-        contenders = {
-            tool: lambda tool=tool, job=job: job.run(tool).without(start_up[tool]) for tool in tools
-        }
-        costs = in_turn(options.runs, contenders)
+        costs = in_turn(options.runs, {tool: partial(without_start_up, job, tool) for tool in tools})
         likeness = min(map(job.decibels, PEERS))
         assert likeness > _LEAST_DECIBELS, likeness
         ours, fastest = costs["vlmprep"], min(PEERS, key=lambda tool: costs[tool].cpu)
