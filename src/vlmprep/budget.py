@@ -34,10 +34,14 @@ class Budget:
             raise UsageError("Packing fills sequences of a fixed length. Give --seq-length a number.")
 
 
+def require(holds: bool, setting: str, value: object, allowed: str) -> None:
+    if not holds:
+        raise UsageError(f"{flag(setting)} is {value}. It must be {allowed}.")
+
+
 def require_at_least(least: int, **settings: int | None) -> None:
     for name, value in settings.items():
-        if value is not None and value < least:
-            raise UsageError(f"{flag(name)} is {value}. It must be at least {least}.")
+        require(value is None or value >= least, name, value, f"at least {least}")
 
 
 def flag(setting: str) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
-from vlmprep.budget import Budget, flag
+from vlmprep.budget import Budget, flag, require
 from vlmprep.errors import UsageError
 from vlmprep.sources.locate import Source
 from vlmprep.sources.spec import SourceOptions
@@ -12,15 +12,10 @@ from vlmprep.tokens.target import DEFAULT_MODEL
 Options = TypeVar("Options")
 
 
-def _require(holds: bool, setting: str, value: Any, allowed: str) -> None:
-    if not holds:
-        raise UsageError(f"{flag(setting)} is {value}. It must be {allowed}.")
-
-
 def _require_positive(options: object, *settings: str) -> None:
     for setting in settings:
         value = getattr(options, setting)
-        _require(value is None or 0 < value < float("inf"), setting, value, "above 0")
+        require(value is None or 0 < value < float("inf"), setting, value, "above 0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +41,9 @@ class Settings:
             self, "max_samples_per_tar", "max_bytes_per_tar", "limit", "fps", "max_frame_pixels", "source_fps"
         )
         fraction = self.validation_fraction
-        _require(0 <= fraction < 1, "validation_fraction", fraction, "at least 0 and below 1")
-        _require(1 <= self.jpeg_quality <= 100, "jpeg_quality", self.jpeg_quality, "from 1 to 100")
-        _require(
+        require(0 <= fraction < 1, "validation_fraction", fraction, "at least 0 and below 1")
+        require(1 <= self.jpeg_quality <= 100, "jpeg_quality", self.jpeg_quality, "from 1 to 100")
+        require(
             self.over_budget in ("keep", "drop", "fit"), "over_budget", self.over_budget, "keep, drop or fit"
         )
         if self.skip_token_counts and self.over_budget != "keep":
@@ -73,7 +68,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         _require_positive(self, "num_workers", "num_tasks", "decode_timeout")
-        _require(
+        require(
             0 <= self.max_reject_fraction <= 1, "max_reject_fraction", self.max_reject_fraction, "from 0 to 1"
         )
 
