@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tests.factories.examples import write_examples
 from tests.factories.hub import COMMIT, serving
+from tests.support import PROJECT
 from vlmprep.tokens.target import DEFAULT_MODEL
 
-PROJECT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]}
 _INTERPRETERS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 

@@ -10,6 +10,8 @@ import tarfile
 import time
 from pathlib import Path
 
+PROJECT = Path(__file__).parents[1]
+
 
 def command(*arguments):
     return [sys.executable, "-m", "vlmprep", *map(str, arguments)]

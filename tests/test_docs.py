@@ -6,7 +6,8 @@ import subprocess
 import pytest
 import typer
 
-from tests.manual import PAGES, PROJECT, blocks, is_set_up, run_page
+from tests.manual import PAGES, blocks, is_set_up, run_page
+from tests.support import PROJECT
 from vlmprep import limits
 from vlmprep.cli.app import app
 from vlmprep.problems import Problem

@@ -3,16 +3,15 @@
 import json
 import pickle
 import shutil
-from pathlib import Path
 
 import xxhash
 
 from tests.benchmarks import inputs
 from tests.benchmarks.measuring import goal, heading, in_turn, measure, peer, show
-from tests.support import cli, command
+from tests.support import PROJECT, cli, command
 from vlmprep.shards.reader import read_samples
 
-BRIDGE = Path(__file__).parents[2] / ".envs/bridge/bin/python"
+BRIDGE = PROJECT / ".envs/bridge/bin/python"
 _COPY = 'cd "$1" && mkdir "$2" && cp --reflink=never --parents */*.zip "$2" && sync'
 
 

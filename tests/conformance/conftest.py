@@ -4,9 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import PROJECT
 from tests.training.conftest import processor_folder, processor_of  # noqa: F401
-
-PROJECT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="session")

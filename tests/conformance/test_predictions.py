@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.conformance.conftest import PROJECT
 from tests.factories.edge_cases import SEQ_LENGTH, edge_cases
 from tests.factories.energon import chat, write_dataset
 from tests.factories.images import jpeg
 from tests.factories.sources import row, write_files, write_jsonl
 from tests.factories.text import prose
 from tests.factories.videos import clip
-from tests.support import stored
+from tests.support import PROJECT, stored
 from vlmprep import api
 
 SMALL_BUDGET = {"seq_length": 600, "min_pixels": 4096, "max_pixels": 120_000, "max_num_images": 4}

@@ -5,14 +5,13 @@ import os
 import subprocess
 import sys
 from importlib.metadata import distributions
-from pathlib import Path
 
 import pytest
 
 from tests.factories.sources import write_mantis
+from tests.support import PROJECT
 from vlmprep import __version__
 
-PROJECT = Path(__file__).parents[2]
 _LARGE = ("torch", "triton", "nvidia", "cuda")
 
 

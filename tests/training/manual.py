@@ -1,9 +1,10 @@
 """The examples of docs/training.md, pointed at local folders."""
 
 import re
-from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "training.md"
+from tests.support import PROJECT
+
+PAGE = PROJECT / "docs" / "training.md"
 
 
 def example_under(heading, language, dataset, processor_folder):
