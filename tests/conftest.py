@@ -3,6 +3,7 @@ import functools
 import pytest
 from hypothesis import settings
 
+from tests.factories.families import MODELS, family_processor
 from tests.factories.processors import make_processor
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -11,7 +12,12 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def model_of(tmp_path_factory):
-    return functools.cache(lambda family: make_processor(tmp_path_factory.mktemp(family), family))
+    def make(family):
+        return (family_processor if family in MODELS else make_processor)(
+            tmp_path_factory.mktemp(family), family
+        )
+
+    return functools.cache(make)
 
 
 @pytest.fixture(scope="session")

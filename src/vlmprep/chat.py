@@ -77,6 +77,15 @@ def parts_of(content: Any) -> list[Part]:
     ]
 
 
+def split_at_tags(content: Any) -> Any:
+    """A turn's content as Bridge's encoders pass it on. The spaces beside a tag are lost."""
+    if not (isinstance(content, str) and TAG.search(content)):
+        return content
+    return [
+        part if is_media(part) else part | {"text": part["text"].strip(" ")} for part in parts_of(content)
+    ]
+
+
 def tags_as_text(text: str) -> str:
     """The trainer binds every exact tag. With a space it is the same HTML, and no tag."""
     return TAG.sub(r"<\1 >", text)

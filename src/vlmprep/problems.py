@@ -20,7 +20,6 @@ class Verdict(IntEnum):
 _OK, _TRUNCATED, _CORRUPTED, _DROPPED, _SKIPPED = Verdict
 _CONVERT = "Run 'vlmprep curate' on the dataset, which repairs or removes such samples."
 _LONGER = "Raise --seq-length, or run 'vlmprep curate' with --over-budget fit."
-_OWN_ENCODER = "Train with vlmprep's encoder (--encoder vlmprep)."
 _TAGS = "Give a user turn one <image> or <video> tag for each item. 'vlmprep curate' adds missing ones."
 _REMOVE_TOKEN = "Remove the token from the text."
 
@@ -43,7 +42,7 @@ class Problem(Enum):
     MIXED_FRAME_SIZES = 7, _DROPPED, "The frames of a video differ in size.", _CONVERT
     SINGLE_FRAME_VIDEO = 8, _DROPPED, "A video has fewer frames than one temporal patch.", (
         "Store the frame twice, as 'vlmprep curate' does.")
-    EXTREME_ASPECT_RATIO = 9, _DROPPED, "An aspect ratio is above 200, before or after resizing.", (
+    EXTREME_ASPECT_RATIO = 9, _DROPPED, "An aspect ratio is above 200, or more than the processor takes.", (
         "Pad the image, as 'vlmprep curate' does.")
     MORE_TAGS_THAN_MEDIA = 10, _DROPPED, "There are more tags than images or videos.", _TAGS
     MISPLACED_TAG = 11, _DROPPED, "A tag is in a turn where the chat template shows no media.", _TAGS
@@ -64,7 +63,8 @@ class Problem(Enum):
     FRAMES_RESAMPLED = 22, _CORRUPTED, (
         "The processor re-samples the frames as if they were 24 fps, and loses most of them."
     ), "Train with a processor copy that has re-sampling off: 'vlmprep copy-processor' makes one."
-    VIDEO_IGNORED = 23, _CORRUPTED, "This encoder does not pass videos to the model.", _OWN_ENCODER
+    VIDEO_IGNORED = 23, _CORRUPTED, "This encoder does not pass videos to the model.", (
+        "Train a model that takes video: for Kimi-K2.5, with --encoder vlmprep.")
     EMPTY_ANSWER = 24, _CORRUPTED, "An answer is empty, which teaches the model to say nothing.", (
         "Fill in the answer, or remove the turn.")
     UNKNOWN_ROLE = 25, _CORRUPTED, "A turn has a role that the model does not know.", (
@@ -78,7 +78,9 @@ class Problem(Enum):
     FRAMES_CUT = 30, _TRUNCATED, "A video has more frames than max_num_frames.", "Raise --max-num-frames."
     MEDIA_MOVED = 31, _OK, "The encoder moves media ahead of the text that surrounds them.", (
         "Use --encoder bridge-hf or --encoder vlmprep, which keep the order.")
-    WRONG_TIMESTAMPS = 32, _OK, "The model is told that the frames are 1/24 s apart.", _OWN_ENCODER
+    WRONG_TIMESTAMPS = 32, _OK, (
+        "The model is told that the frames are 1/24 s apart, or for Nemotron 1 s."
+    ), "For Qwen, train with vlmprep's encoder (--encoder vlmprep). For Nemotron, store one frame a second."
     EXIF_ROTATION = 33, _OK, "The trainer ignores an image's EXIF orientation.", _CONVERT
     TRANSPARENCY = 34, _OK, "The trainer discards an image's transparency.", _CONVERT
     SIXTEEN_BIT = 35, _OK, "The trainer turns an image of over 8 bits white or black.", _CONVERT
@@ -89,7 +91,7 @@ class Problem(Enum):
     ANSWER_END_UNCLEAR = 38, _DROPPED, (
         "A turn of an unknown role follows an answer, so the trainer can't tell where that answer ends."
     ), "Use system, user, assistant or tool."
-    REASONING_LOST = 39, _TRUNCATED, "The chat template leaves out an answer's reasoning.", (
+    REASONING_LOST = 39, _TRUNCATED, "The chat template, or the loss, leaves out an answer's reasoning.", (
         "Convert for this model with vlmprep, which stores reasoning where its template reads it. Where a "
         "template keeps only the last answer's, give each answer a sample that ends with it.")
     REASONING_DOUBLED = 40, _CORRUPTED, (
@@ -112,6 +114,16 @@ class Problem(Enum):
     WRONG_BOX_CONVENTION = 48, _CORRUPTED, (
         "Its boxes were written for another model, or for another size of the image than the trainer's."
     ), "Convert the source again with this --model, --encoder, --min-pixels and --max-pixels."
+    VIDEO_REFUSED = 49, _DROPPED, "The trainer takes no video for this model.", (
+        "Train a model that takes video, or remove such samples with 'vlmprep curate --drop video_refused'.")
+    FRAMES_REFUSED = 50, _DROPPED, "The processor can't sample frames that come without their rate.", (
+        "Train with a processor copy that has re-sampling off: 'vlmprep copy-processor' makes one.")
+    ANSWERS_UNCLEAR = 51, _DROPPED, "The trainer can't match the answers with the prompt's markers.", (
+        "Let questions and plain answers alternate. Tool calls and repeated roles are the usual cause.")
+    ANSWER_NOT_TRAINED = 52, _CORRUPTED, "An answer is in the prompt, and is left out of the loss.", (
+        "Let questions and answers alternate, and strip the start of each turn.")
+    PROMPT_TRAINED = 53, _CORRUPTED, "The loss covers some of a turn that is no answer.", (
+        "Let questions and answers alternate, and end with an answer.")
     # fmt: on
 
     def __init__(self, number: int, verdict: Verdict, message: str, fix: str) -> None:

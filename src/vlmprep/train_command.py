@@ -19,7 +19,7 @@ from vlmprep.tokens.recipes import Recipe, all_recipes
 
 _LAUNCHER = "scripts/training/run_recipe.py"
 _OWN_LAUNCHER = "train_vlmprep.py"
-_STEPS = {"vlm_step": "training.vlm_step", "qwen3_vl_step": "models.qwen_vl.qwen3_vl_step"}
+_STEP_PACKAGES = {"qwen3_vl_step": "models.qwen_vl"}
 _RECIPE_CODE = """\
 import sys
 
@@ -71,6 +71,8 @@ def train_command(options: TrainCommand) -> dict[str, Any]:
         values |= {f"model.{name}": "none" for name in recipe.cuda_graphs}
     else:
         values |= {"train.micro_batch_size": micro_batch, "dataset.micro_batch_size": micro_batch}
+    if recipe.context_parallel > 1 and not packing:  # Bridge insists, and not every such recipe sets it.
+        values |= {"model.calculate_per_token_loss": True, "ddp.average_in_collective": False}
     if checkpoint:
         values["checkpoint.pretrained_checkpoint"] = Path(checkpoint).absolute()
     if "fsdp" in recipe.name:
@@ -78,9 +80,9 @@ def train_command(options: TrainCommand) -> dict[str, Any]:
         notes.append("Megatron-FSDP loads only checkpoints that have been converted to fsdp_dtensor.")
     words = bridge_overrides(setup.path, target, setup.budget, has_val=val >= loaders) + as_overrides(values)
 
-    # Qwen3-VL's own step refuses packs, and can't run Qwen2.5-VL.
-    step = "vlm_step" if packing or recipe.name.startswith("qwen25") else "qwen3_vl_step"
-    code = None if target.encoder == recipe.encoder else _recipe_code(setup, recipe, step)
+    step = "vlm_step" if packing else target.family.step  # Qwen3-VL's own step refuses packs.
+    is_recipes_own = target.encoder == recipe.encoder and target.rules.bridge_config.startswith("megatron.")
+    code = None if is_recipes_own else _recipe_code(setup, recipe, step)
     program = [_LAUNCHER, "--recipe", recipe.name, "--mode", recipe.mode, "--step_func", step]
     program += ["--dataset", "energon"] if recipe.encoder == "bridge-hf" else []
     return {
@@ -109,7 +111,7 @@ def _require_trainable(setup: Setup) -> None:
     if not any(recipe.trains(target.family) for recipe in all_recipes()):
         raise UsageError(
             f"vlmprep knows no Megatron-Bridge recipe for {target.spec.model} ({target.family.name}). "
-            "Give --model a Qwen2.5-VL, Qwen3-VL or Qwen3.5 model. For Kimi-K2.5, see docs/training.md."
+            "docs/models.md lists the models that have one. For Kimi-K2.5, see docs/training.md."
         )
     if ":" in target.encoder:
         raise UsageError(
@@ -153,6 +155,11 @@ def _suitable_recipe(setup: Setup) -> Recipe:
 
 
 def _require_fit(setup: Setup, recipe: Recipe, global_batch: int, micro_batch: int) -> None:
+    if setup.target.family.runs_hub_code and setup.target.encoder != recipe.encoder:
+        raise UsageError(
+            f"The model of {recipe.name} is set up for the {recipe.encoder} encoder, and the counts are for "
+            f"{setup.target.encoder}. Leave out --encoder, or give another --recipe."
+        )
     if packing_buffer(setup.target, setup.budget) and recipe.pipeline_stages > 1:
         raise UsageError(
             f"{recipe.name} uses pipeline parallelism, with which Bridge refuses Energon packing. "
@@ -190,7 +197,7 @@ def _recipe_code(setup: Setup, recipe: Recipe, step: str) -> str:
     """No override can replace a recipe's encoder, so this does what the launcher would, with another."""
     module, _, encoder = setup.target.rules.bridge_config.rpartition(".")
     return _RECIPE_CODE.format(
-        step=_STEPS[step],
+        step=f"{_STEP_PACKAGES.get(step, 'training')}.{step}",
         recipe=recipe.name,
         loop="pretrain" if recipe.mode == "pretrain" else "finetune",
         module=module,
@@ -203,13 +210,15 @@ def _notes(setup: Setup, recipe: Recipe) -> list[str]:
     target, notes = setup.target, []
     if not _is_for(recipe, target.spec.model):
         notes.append(f"This recipe trains {recipe.model}. For another size, give --recipe.")
-    if target.encoder == "vlmprep":
+    if target.rules.bridge_config.startswith("vlmprep."):
         notes.append("The trainer's environment needs vlmprep: 'pip install --no-deps' is enough.")
     elif target.encoder != recipe.encoder:
         notes.append(
             f"The recipe's own encoder is {recipe.encoder}. To use that, without a file of your own, add "
             f"--encoder {recipe.encoder} here and to 'validate'."
         )
+    if target.family.runs_hub_code:
+        notes.append(f"The recipe runs the code of the processor in {target.spec.model}.")
     if setup.budget.packing_buffer_size and not packing_buffer(target, setup.budget):
         notes.append(f"Packing is off: {target.encoder} can't pack. For packs, add --encoder bridge-qwen.")
     return notes

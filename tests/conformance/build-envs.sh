@@ -35,10 +35,20 @@ build_bridge() {
   add --no-deps megatron-bridge==0.8.0 triton
 }
 
-# Not an environment to run in: the wheels that ship Qwen's vocabulary and the published chat templates.
+# Not an environment to run in: the wheels that ship two vocabularies and the published chat templates.
 build_published() {
   "$project_python" -m pip download --quiet --disable-pip-version-check --no-deps --dest "$env" \
-    dashscope==2.0.2 trl==1.20.0
+    dashscope==2.0.2 mistral-common==1.13.1 trl==1.20.0
+  # Mistral publishes its templates as a program. This is the one for Ministral 3's tokenizer, v13.
+  overlay
+  add mistral-common==1.13.1
+  "$env/bin/python" - >"$env/ministral3.jinja" <<'END'
+from mistral_common.integrations.chat_templates.template_generator import TemplateConfig, build_chat_template
+from mistral_common.tokens.tokenizers.base import TokenizerVersion
+
+config = TemplateConfig(version=TokenizerVersion.v13, image_support=True, use_special_token_variables=True)
+print(build_chat_template(config), end="")
+END
 }
 
 build_automodel() {

@@ -1,4 +1,4 @@
-"""Generated conversations, on Qwen's published vocabulary and templates, against the real encoders.
+"""Generated conversations, on published vocabularies and templates, against the real encoders.
 
 To search further: VLMPREP_CONVERSATIONS=3000 VLMPREP_SEED=1 make conformance
 """
@@ -10,7 +10,8 @@ import pytest
 
 from tests.factories.awkward import awkward_conversations, awkward_rows, awkward_samples
 from tests.factories.energon import write_dataset
-from tests.factories.published import QWEN_MODELS
+from tests.factories.families import MODELS
+from tests.factories.published import OTHER_MODELS, QWEN_MODELS
 from vlmprep import api
 
 COUNT, SEED = int(os.environ.get("VLMPREP_CONVERSATIONS", 200)), int(os.environ.get("VLMPREP_SEED", 0))
@@ -30,16 +31,34 @@ TARGETS = [
 @pytest.mark.parametrize(("model", "encoder", "packing"), TARGETS)
 def test_fate_and_counts_are_the_real_encoders(env_python, published, tmp_path, model, encoder, packing):
     seed = f"{SEED}{TARGETS.index((model, encoder, packing)):02}"
-    report = api.validate(
-        write_dataset(tmp_path / "awkward", awkward_samples(COUNT, seed)),
-        model=published(model),
-        encoder=encoder,
-        packing_buffer_size=packing,
-        real_samples="all",
-        encoder_python=env_python("bridge"),
-        **SMALL,
-    )
-    conversations = awkward_conversations(COUNT, seed)
+    target = {"model": published(model), "encoder": encoder, "packing_buffer_size": packing}
+    compare(env_python("bridge"), tmp_path, seed, {}, **target, **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("model", "encoder", "keeps_frames", "seq_length"),
+    [
+        *((model, None, True, 600) for model in ("gemma3", "gemma4", "nemotron-omni")),
+        *((model, None, True, 2048) for model in ("ministral3-marked", "muse-spark")),
+        *((model, None, True, 64) for model in ("ministral3", "inkling2", "glm-4.5v")),
+        ("nemotron-super", "bridge-hf", True, 2048),
+        ("muse-glimmer", None, False, 2048),
+    ],
+)
+def test_so_are_those_of_other_families(
+    env_python, published, tmp_path, model, encoder, keeps_frames, seq_length
+):
+    folder, own = published(model), MODELS[OTHER_MODELS[model][0]]
+    if keeps_frames:
+        folder = api.copy_processor(folder, tmp_path / "copy")["processor"]
+    words = {"tokens": [*own.specials, *own.plain, "> </"]}
+    compare(env_python("bridge"), tmp_path, SEED, words, model=folder, encoder=encoder, seq_length=seq_length)
+
+
+def compare(python, folder, seed, words, **options):
+    dataset = write_dataset(folder / "awkward", awkward_samples(COUNT, seed, **words))
+    report = api.validate(dataset, real_samples="all", encoder_python=python, **options)
+    conversations = awkward_conversations(COUNT, seed, **words)
     wrong = [
         f"{finding['key']} {finding['message']} {json.dumps(conversations.get(finding['key'], [0])[0])}"
         for finding in report["findings"]
@@ -48,7 +67,7 @@ def test_fate_and_counts_are_the_real_encoders(env_python, published, tmp_path, 
     assert not wrong, "\n".join([f"{len(wrong)} differ:", *wrong[:12]])
     (run,) = report["checked"]["real_runs"]
     assert run["as_predicted"] == COUNT
-    assert run["delivered"] > COUNT / 3 and run["dropped"] > COUNT / 20
+    assert run["delivered"] > COUNT / (5 if words else 3) and run["dropped"] > COUNT / 20
 
 
 @pytest.mark.parametrize("model", ["qwen3-vl", "qwen3.5"])

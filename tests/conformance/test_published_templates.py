@@ -1,11 +1,18 @@
 """What converters store, and what is reported, on Qwen's published vocabulary and templates."""
 
+import json
+
 import pytest
 
+from tests.factories.awkward import awkward_conversations
 from tests.factories.energon import chat, members, write_dataset
 from tests.factories.images import jpeg
+from tests.factories.published import OTHER_MODELS, QWEN_MODELS
 from tests.support import by_id
 from vlmprep import api
+from vlmprep.chat import parse_conversation
+from vlmprep.tokens.target import Target, TargetSpec
+from vlmprep.tokens.template import ChatTemplate
 
 BOX = "<|object_ref_start|>mug<|object_ref_end|><|box_start|>(10,20),(300,400)<|box_end|>"
 THOUGHT = "<think>\nCount.\n</think>\n\n"
@@ -71,3 +78,15 @@ def test_a_carriage_return_does_not_merge_with_the_marker(env_python, published,
     foreign = write_dataset(tmp_path / "foreign", {"a": members(turns, [jpeg()])})
     report = api.validate(foreign, model=published("qwen3-vl"), encoder_python=env_python("bridge"))
     assert report["ok"] and report["checked"]["real_runs"][0]["delivered"] == 1
+
+
+@pytest.mark.parametrize("model", [*QWEN_MODELS, *OTHER_MODELS])
+def test_a_skeleton_gives_the_outline_of_its_conversation(published, model):
+    prompts = Target(TargetSpec(model, published(model))).prompts
+    sought = sorted(ChatTemplate((published(model) / "chat_template.jinja").read_text(), {}).sought)
+    stored = awkward_conversations(
+        600, tokens=[*sought, *map(str.upper, sought), "{0}", "\ue001"], chance=0.4
+    )
+    conversations = [parse_conversation(json.dumps(turns)) for turns, _, _ in stored.values()]
+    assert [c for c in conversations if prompts._skeletons.outline(c) != prompts._outline(c)] == []
+    assert prompts._skeletons._outlined.cache_info().currsize > 40

@@ -1,6 +1,7 @@
 """What vlmprep knows of Bridge's recipes, and the launches that it prints, against the recipes themselves."""
 
 import json
+import re
 
 import pytest
 
@@ -13,11 +14,34 @@ from vlmprep.tokens.recipes import all_recipes
 
 BUDGET = {"seq_length": 640, "min_pixels": 4096, "max_pixels": 120_000}
 COUNT_LIMITS = {"max_num_images": 4, "max_num_frames": 4, "max_visual_tokens": None}
-MODELS = {"Qwen2.5-VL": "qwen2.5-vl", "Qwen3-VL": "qwen3-vl", "Qwen3.5": "qwen3.5", "Qwen3.8": "qwen3.8"}
+MODELS = {
+    "Qwen2.5-VL": "qwen2.5-vl",
+    "Qwen3-VL": "qwen3-vl",
+    "Qwen3.5": "qwen3.5",
+    "Qwen3.8": "qwen3.8",
+    "Gemma 3": "gemma3",
+    "Gemma 4": "gemma4",
+    "Ministral 3": "ministral3",
+    "GLM-4.5V": "glm-4.5v",
+    "Nemotron Omni": "nemotron-omni",
+    "Nemotron Super VL": "nemotron-super",
+    "Inkling 2": "inkling2",
+    "Muse Glimmer": "muse-glimmer",
+    "Muse Spark": "muse-spark",
+}
+CONFIGS = {
+    "bridge-hf": "HFEnergonTaskEncoderConfig",
+    "bridge-qwen": "QwenVLEnergonTaskEncoderConfig",
+    "bridge-nemotron": "NemotronOmniEnergonTaskEncoderConfig",
+    "bridge-inkling": "InklingEncoderConfig",
+}
 
 
 def test_the_table_is_bridges_own(run_module_in, tmp_path):
-    run_module_in("bridge", "recipe_table", tmp_path / "recipes.csv")
+    ours, theirs = run_module_in("bridge", "recipe_table", tmp_path / "recipes.csv").split()[-3::2]
+    manual = " ".join((PROJECT / "docs/models.md").read_text().split())
+    assert f"{ours} of the {theirs} recipes" in manual
+    assert sum(map(int, re.findall(r"\| (\d+) \| `", manual))) == int(ours)
     assert (tmp_path / "recipes.csv").read_text() == (PROJECT / "src/vlmprep/tokens/recipes.csv").read_text()
 
 
@@ -50,10 +74,15 @@ def test_bridge_accepts_the_launch_of_every_recipe(launched, prepare, published,
         )
         for recipe in all_recipes()
     ]
+    # One of each family also loads a batch, but for Nemotron, whose recipes need code from the Hub.
+    for launch in {each["target"]["family"]: each for each in launches}.values():
+        launch["load"] = "Nemotron" not in launch["target"]["family"]
     for launch, reached in zip(launches, launched(launches), strict=True):
-        assert launch["recipe_code"] is None
-        assert reached.items() >= (BUDGET | {"train_iters": launch["train_iters"]}).items()
-        assert reached["encoder"].startswith({"bridge-hf": "HF", "bridge-qwen": "QwenVL"}[launch["encoder"]])
+        assert (launch["recipe_code"] is None) == (launch["encoder"] != "bridge-inkling")
+        limits = BUDGET if "qwen" in launch["recipe"] else {"seq_length": 640, "max_pixels": None}
+        assert reached.items() >= (limits | {"train_iters": launch["train_iters"]}).items()
+        assert reached["encoder"] == CONFIGS[launch["encoder"]]
+        assert not launch.get("load") or reached["supervised"] > 0
 
 
 def test_a_launch_delivers_batches_with_every_setting(launched, prepare, published, tmp_path):

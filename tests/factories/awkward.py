@@ -40,12 +40,13 @@ _ROLES = {
     "d": "developer",
     "x": "bystander",
 }
+_QWEN_TOKENS = (*SPECIAL, *ADDED, "<|im_start|>user\n")
 _SIZES = [(64, 64), (96, 64), (50, 70), (112, 112), (128, 30)]
 
 
 class _Writer:
-    def __init__(self, rng, tokens):
-        self.rng, self.tokens = rng, tokens
+    def __init__(self, rng, tokens, chance):
+        self.rng, self.tokens, self.chance = rng, tokens, chance
 
     def maybe(self, chance, choices):
         return self.rng.choice(choices) if self.rng.random() < chance else ""
@@ -53,7 +54,7 @@ class _Writer:
     def text(self):
         rng = self.rng
         pieces = rng.choices(_WORDS, k=rng.choice([0, *[1] * 20, *[2] * 10, 3, 3, 3]))
-        if rng.random() < 0.08:
+        if rng.random() < self.chance:
             pieces.insert(rng.randint(0, len(pieces)), rng.choice(self.tokens))
         return self.maybe(0.15, _EDGES) + rng.choice([" ", "", "\n"]).join(pieces) + self.maybe(0.15, _EDGES)
 
@@ -83,12 +84,15 @@ class _Writer:
         return turn | {"content": parts}, tags
 
 
-def awkward_conversations(count, seed=0, tokens=(*SPECIAL, *ADDED, "<|im_start|>user\n"), clips=True):
-    """By key: the conversation as it is stored, its images, and the frames of its videos."""
+def awkward_conversations(count, seed=0, tokens=_QWEN_TOKENS, clips=True, chance=0.08):
+    """By key: the conversation as it is stored, its images, and the frames of its videos.
+
+    `chance` is that of a text to hold one of `tokens`.
+    """
     conversations = {}
     for number in range(count):
         rng = random.Random(f"{seed} {number}")
-        writer, order = _Writer(rng, tokens), rng.choice(_ORDERS)
+        writer, order = _Writer(rng, tokens, chance), rng.choice(_ORDERS)
         turns, tags = zip(*map(writer.turn, order), strict=True)
         tags = [tag for own in tags for tag in own]
         miscount = rng.choice([0] * 40 + [1, -1])

@@ -109,12 +109,12 @@ CONFIGS = {
 TEMPLATES = {"qwen3-vl": QWEN3_TEMPLATE, "qwen2.5-vl": QWEN2_TEMPLATE, "kimi-k2.5": KIMI_TEMPLATE}
 
 
-def train_tokenizer(specials, plain_tokens=(), corpus=None, vocabulary=1200):
+def train_tokenizer(specials, plain_tokens=(), corpus=None, vocabulary=1200, split=QWEN_SPLIT):
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
         [
-            pre_tokenizers.Split(Regex(QWEN_SPLIT), "isolated"),
+            pre_tokenizers.Split(Regex(split), "isolated"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
     )

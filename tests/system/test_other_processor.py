@@ -36,7 +36,7 @@ def test_counts_equal_those_of_the_processor(source, out):
         assert counted["supervised_tokens"] == len(
             processor.tokenizer.tokenize(" A cat.<end_of_utterance>\n")
         )
-        assert (counted["estimated"], counted["verdict"] == "ok") == (False, len(ids) <= 1200)
+        assert (counted["estimated"], counted["verdict"] == "ok") == (True, len(ids) <= 1200)
     assert {counted["verdict"] == "ok" for counted in counts} == {True, False}
 
     report = json.loads(cli("validate", out, "--json", env=offline).stdout)

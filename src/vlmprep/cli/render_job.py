@@ -107,7 +107,7 @@ def _outlook(result: Result, root: str) -> None:
         elif encoder != "vlmprep" and result["resampling_switched_off"]:
             say(
                 "Keep hf_processor_path: this copy has frame re-sampling off. With the model's own one,",
-                "Bridge trains on only 4 or 5 frames of each clip.",
+                "Bridge loses most frames of each clip, or the whole sample.",
             )
 
 

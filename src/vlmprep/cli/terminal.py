@@ -94,7 +94,12 @@ def target_lines(result: dict[str, Any]) -> list[str]:
     target = result["target"]
     trainer = f"{target['trainer']}, transformers {target['transformers']}"
     lines = [f"Counted for {target['model']} with the {target['encoder']} encoder ({trainer})."]
-    if target["estimated"]:
+    if target["estimated"] and target["processor"]:
+        lines.append(
+            "Supervised tokens and verdicts are estimates: vlmprep knows no trainer for this model. Lengths "
+            "are those of its processor."
+        )
+    elif target["estimated"]:
         lines.append(
             "Text counts are estimates that err on the long side: the processor's files are not here."
         )

@@ -1,5 +1,6 @@
 """Mistakes that the first rows give away, and that would otherwise cost a whole run."""
 
+import logging
 import os
 import shlex
 from contextlib import suppress
@@ -17,9 +18,23 @@ from vlmprep.sources.places import MediaPlaces
 from vlmprep.sources.presets import Preset
 from vlmprep.sources.spill import Spill
 from vlmprep.sources.survey import Survey
+from vlmprep.tokens.target import Target
 
+log = logging.getLogger(__name__)
 _ENOUGH_TO_BLAME_THE_ROOT = 5
 _MOST_NEIGHBOURS = 100
+
+
+def check_video_is_trainable(survey: Survey, target: Target) -> None:
+    has_clips = [] if target.takes_video else [bool(row.clips) for _, row in survey.first_rows()]
+    fault = f"Megatron-Bridge can't train {target.family.name} on video with the {target.encoder} encoder"
+    if has_clips and all(has_clips):
+        raise UsageError(
+            f"{fault}, and each of the first rows has a video. Give --model or --recipe one that takes "
+            "video: docs/models.md lists them."
+        )
+    if any(has_clips):
+        log.warning(f"{fault}, and some rows have a video. To leave them out, add --over-budget drop.")
 
 
 def check_first_rows(survey: Survey, settings: ConversionSettings) -> None:

@@ -95,7 +95,8 @@ def _ladder(largest: float, smallest: float) -> list[float]:
 
 class Fitter:
     def __init__(self, target: Target, settings: SampleOptions) -> None:
-        self._target, self._budget, self._settings = target, Budget.among(vars(settings)), settings
+        self._target, self._settings = target, settings
+        self._budget = target.applicable(Budget.among(vars(settings)))
         self._frame_cap = cache(self._default_frame_cap)
         self.trained_size, self.box_grid = (
             lru_cache(4096)(self._trained_size),
@@ -162,15 +163,15 @@ class Fitter:
 
         caps, fits = best([_Caps(np.inf, np.inf, budget.max_num_frames)])
         whole = build(caps)
-        if not fits and images and self._settings.over_budget == "fit":
+        can_shrink = self._target.family.size_sets_cost
+        if not fits and images and can_shrink and self._settings.over_budget == "fit":
             largest = min(max(image.width * image.height for image in images), budget.max_pixels or np.inf)
             # Rounding to even sides takes off a little, and the result is to stay above min_pixels.
             ladder = _ladder(largest, 1.01 * (budget.min_pixels or _SMALLEST_FRAME_PIXELS))
             caps, fits = best([caps, *(caps._replace(image_pixels=pixels) for pixels in ladder)])
         if not fits and spans:
-            ladder = _ladder(
-                max(video.width * video.height for video in whole.videos), _SMALLEST_FRAME_PIXELS
-            )
+            largest = max(video.width * video.height for video in whole.videos)
+            ladder = _ladder(largest, _SMALLEST_FRAME_PIXELS if can_shrink else largest)
             caps, fits = best([caps._replace(frame_pixels=pixels) for pixels in ladder])
             if not fits:
                 most = max(len(video.numbers) for video in whole.videos)
@@ -217,7 +218,7 @@ class Fitter:
     def _default_frame_cap(self, width: int, height: int) -> int:
         """For a frame above the family's bound, the pixels that the model ends up with."""
         family = self._target.family
-        if width * height <= family.frame_pixels or self._target.counts_include_media:
+        if width * height <= family.frame_pixels or not family.own_encoder:
             return family.frame_pixels
         clip = Choice([0] * family.temporal_patch, [0] * family.temporal_patch, width, height)
         tokens = self._costs([Shape(Conversation([]), [], [clip], counts=TextCounts(video_tags=1))]).visual[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from vlmprep.convert.chunking import Chunk, archive_chunks, cut_into_chunks
-from vlmprep.convert.first_look import check_first_rows
+from vlmprep.convert.first_look import check_first_rows, check_video_is_trainable
 from vlmprep.convert.preview import announce
 from vlmprep.convert.settings import ConversionSettings
 from vlmprep.convert.spool import is_whole
@@ -53,6 +53,7 @@ class ConversionPlan(Plan):
         if out.root.resolve() in map(Path.resolve, folders):
             raise UsageError(f"--output-dir {out.root} is the source's own folder. Give a folder of its own.")
         found = survey(settings.source, located, settings)
+        check_video_is_trainable(found, target)
         check_first_rows(found, settings)
         check_unread(located, found, settings)
         annotations = fingerprint_files(found.root, located.files)

@@ -12,7 +12,7 @@ from typing import Any
 
 from vlmprep.chat import parse_conversation
 from vlmprep.convert.draft import Draft
-from vlmprep.convert.first_look import check_first_rows
+from vlmprep.convert.first_look import check_first_rows, check_video_is_trainable
 from vlmprep.convert.reading import RowReader, split_of
 from vlmprep.convert.settings import ConversionSettings
 from vlmprep.convert.spool import Entry
@@ -161,8 +161,9 @@ def _frame_bytes_per_row(stages: Stages, drafts: list[Draft | Reject]) -> float:
 
 def dry_run(settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:
     located = locate(settings.source, settings, preview=True)
-    spec = target_of(settings).spec
-    found = survey(settings.source, located, settings)
+    target = target_of(settings)
+    spec, found = target.spec, survey(settings.source, located, settings)
+    check_video_is_trainable(found, target)
     if located.whole:
         check_first_rows(found, settings)
         check_unread(located, found, settings)

@@ -30,13 +30,14 @@ def _value(value: object) -> str:
 def bridge_overrides(path: Path, target: Target, budget: Budget, *, has_val: bool) -> list[str]:
     """Every setting that the counts rest on, since recipes differ in their defaults.
 
-    Empty for a model that is not trained through Bridge's Qwen-VL recipes.
+    Empty for a model that is not trained through Bridge.
     """
-    if "bridge-qwen" not in target.family.encoders:
+    if not any(encoder.startswith("bridge-") for encoder in target.family.encoders):
         return []
+    copy = None if target.family.runs_hub_code else target.spec.folder
     values: dict[str, object] = {
         "dataset.path": path,
-        "dataset.task_encoder.hf_processor_path": target.spec.folder or target.spec.model,
+        "dataset.task_encoder.hf_processor_path": copy or target.spec.model,
         "dataset.task_encoder.hf_processor_revision": None,
     }
     if budget.seq_length:

@@ -67,7 +67,9 @@ def open_setup(path: Path, overrides: dict[str, Any]) -> Setup:
     selections, settled = open_datasets(path), settled_flags(path)
     if overrides.get("recipe"):
         settled.pop("encoder", None)
-    return settle(path, selections, settled | overrides)
+    setup = settle(path, selections, settled | overrides)
+    setup.target.warn_of_unused(overrides)
+    return replace(setup, budget=setup.target.applicable(setup.budget))
 
 
 def settle(path: Path, selections: list[Selection], overrides: dict[str, Any]) -> Setup:

@@ -20,12 +20,13 @@ from vlmprep.shards.writer import ShardRecord
 from vlmprep.tokens.facts import SampleFacts, TextCounts
 from vlmprep.tokens.target import Target, TargetSpec
 
-CONVERSION = 2
+CONVERSION = 3
 """Raise when the same input and settings would give other samples or counts, and say how below."""
 CHANGES_SINCE = {
     1: "vlmprep 0.1 rejected grounding markers, left reasoning and a later turn's leading newline as "
     "they were, blackened images of 10 or 12 bits, trained on splits such as testmini, and left out "
     "the options of multiple-choice questions",
+    2: "that release counted for this model by running its processor, and knew nothing of its trainer",
 }
 
 
@@ -144,6 +145,11 @@ class Plan(ABC):
     @property
     def budget(self) -> Budget:
         return Budget.among(vars(self.settings))
+
+    def converts_as_now(self, out: OutputFolder) -> bool:
+        if self.conversion == 2:  # Only other families than Qwen and Kimi have changed since.
+            return "vlmprep" in Target(self.target(out)).family.encoders
+        return self.conversion == CONVERSION
 
     def share(self, task: int = 0, tasks: int = 1) -> list[int]:
         return list(self.chunk_sizes())[task::tasks]

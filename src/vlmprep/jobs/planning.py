@@ -22,7 +22,7 @@ from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.seals import sealed
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
 from vlmprep.tokens.recipes import find_recipe, require_trains
-from vlmprep.tokens.target import Target, find_target
+from vlmprep.tokens.target import Target, family_without_download, find_target
 
 Settings = TypeVar("Settings", bound=JobSettings)
 _START_AGAIN = "Use another --output-dir, or add --overwrite to start again."
@@ -36,6 +36,8 @@ def with_target(options: Command, kind: type[Settings], **more: Any) -> Settings
         values |= found.limits | options.stated(Limits) | {"recipe": found.name}
         values |= {"model": values["model"] or found.model, "encoder": values["encoder"] or found.encoder}
     model = str(values["model"] or DEFAULT_MODEL)
+    if "fps" in values and "fps" not in options.given and (family := family_without_download(model)):
+        values["fps"] = family.fps
     settings = kind.among(values | {"model": str(Path(model).resolve()) if Path(model).is_dir() else model})
     Budget.among(values)
     if settings.skip_token_counts and settings.over_budget != "keep":
@@ -81,6 +83,13 @@ def _make_plan(
 ) -> Plan:
     target = target_of(settings)
     target.prompts.count_text("Fail now, if the tokenizer or the template is broken.")
+    target.warn_of_unused(
+        {
+            name: value
+            for name, value in vars(Budget.among(vars(settings))).items()
+            if value != getattr(Budget, name)
+        }
+    )
     original, copy = target.files.contents() if target.files else {}, target.training_copy()
     processor = {"original": fingerprint(original), "copy": fingerprint(copy)} if copy else None
     plan = kind.make(out, settings, run, target)
@@ -137,7 +146,8 @@ def refuse_changed_inputs(out: OutputFolder, plan: Plan) -> None:
 
 def require_same_tools(out: OutputFolder, plan: Plan) -> None:
     """A process that would encode or count differently from the plan must not add to its job."""
-    if plan.conversion != CONVERSION:
+    provide_processor(out, plan)
+    if not plan.converts_as_now(out):
         cause = CHANGES_SINCE.get(plan.conversion, "a newer vlmprep converts otherwise")
         raise UsageError(
             f"{out.root} was begun by another release, and its remaining rows would now come out "
@@ -153,7 +163,6 @@ def require_same_tools(out: OutputFolder, plan: Plan) -> None:
         ],
         "Install that version, so that all shards are alike, or add --overwrite to start again.",
     )
-    provide_processor(out, plan)
 
 
 def provide_processor(out: OutputFolder, plan: Plan) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from vlmprep.errors import TooManyRejects, UsageError, VlmprepError, explain
 from vlmprep.jobs.chunk import ChunkRunner
-from vlmprep.jobs.plan import CONVERSION, Assignment, Plan, Receipt, save_plan
+from vlmprep.jobs.plan import Assignment, Plan, Receipt, save_plan
 from vlmprep.jobs.planning import provide_processor, require_same_tools
 from vlmprep.jobs.publish import is_published, publish, tidy_up, totals, write_rejects
 from vlmprep.jobs.receipts import all_have_receipts, chunk_file, finished_chunks, record_failure
@@ -152,7 +152,7 @@ def finalize_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, An
     provide_processor(out, plan)
     if not is_published(out, receipts, with_energon):
         _refuse_rejects(out, plan, receipts, run.max_reject_fraction)
-        counted = plan.conversion == CONVERSION and not plan.settings.skip_token_counts
+        counted = plan.converts_as_now(out) and not plan.settings.skip_token_counts
         counts_key = Target(plan.target(out)).counts_key if counted else None
         publish(out, plan, receipts, counts_key, with_energon)
     tidy_up(out, plan, receipts)

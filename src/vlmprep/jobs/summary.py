@@ -8,7 +8,7 @@ from vlmprep.dataset.overrides import bridge_overrides
 from vlmprep.dataset.tables import read_own_table, without_excluded
 from vlmprep.dataset.verdicts import count_verdicts
 from vlmprep.errors import UsageError
-from vlmprep.jobs.plan import CONVERSION, Plan, Receipt
+from vlmprep.jobs.plan import Plan, Receipt
 from vlmprep.jobs.publish import totals
 from vlmprep.shards.dataset import Dataset
 from vlmprep.shards.folder import OutputFolder
@@ -51,7 +51,7 @@ def summarize(out: OutputFolder, plan: Plan, receipts: list[Receipt], state: Sta
         "overrides": bridge_overrides(out.root, target, budget, has_val=summary["written"]["val"] > 0),
     }
     # Counts that another release made may be wrong. `stats` counts again.
-    if plan.conversion == CONVERSION and not plan.settings.skip_token_counts:
+    if plan.converts_as_now(out) and not plan.settings.skip_token_counts:
         summary |= count_verdicts(
             target.rules.judge(target.rules.costs(samples, budget), budget), target.rules
         )

@@ -55,9 +55,8 @@ def _expander(judged: Judged, facts: SampleFacts) -> Callable[[str], str]:
         markup = target.family.video_markup(rules.frame_times(item.frames, item.times_ms, budget)) or [
             ("", "")
         ]
-        return "".join(
-            f"{before}{chat.video_token}*{tokens // len(markup)}{after}" for before, after in markup
-        )
+        each = f"{chat.video_token}*{tokens // len(markup)}"
+        return "".join(before + each + after for before, after in markup)
 
     expansions: dict[str, Iterator[str]] = {
         chat.image_token: (
@@ -66,5 +65,5 @@ def _expander(judged: Judged, facts: SampleFacts) -> Callable[[str], str]:
         ),
         chat.video_token: map(video, facts.videos),
     }
-    placeholder = re.compile("|".join(map(re.escape, expansions)))
+    placeholder = re.compile("|".join(map(re.escape, filter(None, expansions))))
     return lambda text: placeholder.sub(lambda match: next(expansions[match[0]], match[0]), text)

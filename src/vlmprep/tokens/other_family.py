@@ -1,5 +1,6 @@
 """Any other Hugging Face processor. Its geometry is unknown, so it is run on blank images."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -57,7 +58,7 @@ class ProcessorPrompts(Prompts):
             cause = str(error).strip().partition("\n")[0]
             raise UsageError(f"transformers can't load the processor in {folder}: {cause}") from error
         names = (getattr(self._processor, f"{kind}_token", None) for kind in ("image", "video"))
-        self._visual_ids = [self._tokenizer.convert_tokens_to_ids(str(name)) for name in names if name]
+        self._placeholders = [self._tokenizer.convert_tokens_to_ids(str(name)) for name in names if name]
         # Structure comes from the tokens that the template, the processor or the tokenizer has a use for.
         uses = [*vars(self._processor).values(), *self._tokenizer.special_tokens_map.values()]
         used = "\n".join(use for use in uses if isinstance(use, str))
@@ -102,6 +103,39 @@ class ProcessorPrompts(Prompts):
     def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
         return [self._count(*sample) for sample in samples]
 
+    def _visual_ids(self, prompt: str, ids: list[int]) -> list[int]:
+        """The tokens that the processor multiplied. They need not be those that the template wrote."""
+        gained = Counter(ids) - Counter(self._tokenizer.encode(prompt, add_special_tokens=False))
+        most = [token for token, times in gained.most_common(1) if times > 1]
+        return [token for token in self._placeholders if gained[token] or not most] + most
+
+    def _lost_media(
+        self, conversation: Conversation, prompt: str, output: Any, videos: Sequence[VideoFacts]
+    ) -> int:
+        """Whether each image and video leaves a trace in the prompt, and its pixels in the output."""
+        turns = [turn | {"content": parts_of(turn["content"])} for turn in conversation.messages]
+        has_pixels, problems = {"image": False, "video": False}, 0
+        for name in (name for name in output if "pixel" in name or "patches" in name):
+            has_pixels["video" if "video" in name else "image"] = True
+        # Some processors hand on frames as images, and then say which they took.
+        has_pixels["video"] |= has_pixels["image"] and "video_metadata" in output
+        for kind, problem in (("image", Problem.UNUSED_MEDIA), ("video", Problem.VIDEO_IGNORED)):
+            for at, turn in enumerate(turns):
+                if (others := [part for part in turn["content"] if part.get("type") != kind]) == turn[
+                    "content"
+                ]:
+                    continue
+                without = [*turns[:at], turn | {"content": others}, *turns[at + 1 :]]
+                try:
+                    is_shown = self._render(without, tools=conversation.tools) != prompt
+                except Exception:  # The template misses the part, so it did look at it.
+                    is_shown = True
+                problems |= 0 if is_shown and has_pixels[kind] else problem.bit
+        for video, taken in zip(videos, output.get("video_metadata") or [], strict=False):
+            if taken.frames_indices is not None and len(set(map(int, taken.frames_indices))) < video.frames:
+                problems |= Problem.FRAMES_RESAMPLED.bit
+        return problems
+
     def _count(
         self, conversation: Conversation, images: Sequence[ImageFacts], videos: Sequence[VideoFacts]
     ) -> TextCounts:
@@ -114,14 +148,17 @@ class ProcessorPrompts(Prompts):
             media["images"] = [[Image.new("RGB", image[:2]) for image in images[:image_tags]]]
         if video_tags:
             media["videos"] = [[Image.new("RGB", video[:2])] * video.frames for video in videos[:video_tags]]
+            media["return_metadata"] = True
         try:
             spans = self.spans(conversation)
             prompt = "".join(text for text, _ in spans)
             has_start = self._tokenizer.bos_token and prompt.startswith(self._tokenizer.bos_token)
-            ids = self._processor(text=[prompt], add_special_tokens=not has_start, **media)["input_ids"][0]
+            output = self._processor(text=[prompt], add_special_tokens=not has_start, **media)
+            problems |= self._lost_media(conversation, prompt, output, videos)
         except Exception:  # Whatever the processor raises here, it raises in training.
             return counts._replace(text_problems=problems | Problem.TEMPLATE_ERROR.bit)
 
+        ids = np.asarray(output["input_ids"][0]).tolist()
         answers = [text for text, supervised in spans if supervised]
         problems |= 0 if answers else Problem.NO_ANSWER.bit
         problems |= self.template_problems(conversation)
@@ -130,11 +167,11 @@ class ProcessorPrompts(Prompts):
             text = "".join(str(part.get("text", "")) for part in parts_of(turn["content"]))
             if turn["role"] == "assistant" and not text.strip() and not turn.get("tool_calls"):
                 problems |= Problem.EMPTY_ANSWER.bit
-        visual = np.flatnonzero(np.isin(ids, self._visual_ids))
+        visual = np.flatnonzero(np.isin(ids, self._visual_ids(prompt, ids)))
         # The first answer follows the media of the turns before it, and as much text as they have.
         opening = spans[0][0]
         rest = self._tokenizer.encode(prompt[len(opening) :], add_special_tokens=False)
-        media_follow = np.isin(rest, self._visual_ids).any()
+        media_follow = np.isin(rest, self._placeholders).any()
         return counts._replace(
             text_length=len(ids),
             supervised=sum(map(self.count_text, answers)),

@@ -41,6 +41,10 @@ class ProcessorFiles:
         return next(filter(None, classes), None)
 
     @property
+    def own_config(self) -> Config:
+        return self.config(_COMBINED)
+
+    @property
     def image_config(self) -> Config:
         return self.config(_COMBINED).get("image_processor") or self.config(_IMAGE)
 
@@ -51,6 +55,13 @@ class ProcessorFiles:
     @cached_property
     def tokenizer_config(self) -> Config:
         return self.config(_TOKENIZER)
+
+    @property
+    def named_tokens(self) -> dict[str, str]:
+        """Such as `bos_token`, which a template may print."""
+        named = self.config("special_tokens_map.json") | self.tokenizer_config
+        tokens = {name: t.get("content") if isinstance(t, dict) else t for name, t in named.items()}
+        return {name: t for name, t in tokens.items() if name.endswith("_token") and isinstance(t, str)}
 
     @cached_property
     def chat_template(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -10,6 +11,7 @@ from vlmprep.problems import Problem
 from vlmprep.tokens.facts import ImageFacts, TextCounts, VideoFacts
 from vlmprep.tokens.families.family import ChatFormat
 from vlmprep.tokens.releases import CHECKS_MESSAGES
+from vlmprep.tokens.skeletons import Outline, Skeletons
 from vlmprep.tokens.template import ChatTemplate
 from vlmprep.tokens.turn_checks import after_reasoning, omissions, survey_turns
 
@@ -21,6 +23,12 @@ Arrange = Callable[[Any], Any]
 
 Countable = tuple[Conversation, Sequence[ImageFacts], Sequence[VideoFacts]]
 
+ABOUT_TEMPLATE = (
+    Problem.TEMPLATE_ERROR.bit
+    | Problem.REASONING_LOST.bit
+    | Problem.REASONING_DOUBLED.bit
+    | Problem.TOOLS_IGNORED.bit
+)
 # A character of private use, which hides a token from a search and can be taken out again.
 _JOINER = "\ue000"
 
@@ -61,6 +69,10 @@ class TemplatePrompts(Prompts):
         self.arrange = arrange
         self._marker = list(counter.encode(chat.answer_start))
         self._structural = (chat.turn_start, chat.answer_end, chat.image_token, chat.video_token)
+
+    @cached_property
+    def _skeletons(self) -> Skeletons[Outline]:
+        return Skeletons(self.chat, self.template, self._outline)
 
     def count_text(self, text: str) -> int:
         return self.counter.count(text)
@@ -114,16 +126,10 @@ class TemplatePrompts(Prompts):
         return spans
 
     def template_problems(self, conversation: Conversation) -> int:
-        about_template = (
-            Problem.TEMPLATE_ERROR,
-            Problem.REASONING_LOST,
-            Problem.REASONING_DOUBLED,
-            Problem.TOOLS_IGNORED,
-        )
-        return self._outline(conversation)[0].text_problems & sum(problem.bit for problem in about_template)
+        return self._outline(conversation)[0].text_problems & ABOUT_TEMPLATE
 
     def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
-        outlines = [self._outline(conversation) for conversation, _, _ in samples]
+        outlines = [self._skeletons.outline(conversation) for conversation, _, _ in samples]
         lengths = iter(self.counter.count_all([text for _, texts in outlines for text in texts]))
         results = []
         for (conversation, _, _), (counts, texts) in zip(samples, outlines, strict=True):

@@ -26,6 +26,7 @@ class Recipe:
     gpus_per_node: int
     data_parallel: int
     pipeline_stages: int
+    context_parallel: int
     length_multiple: int
     """What context and sequence parallelism need every sequence's length to be a multiple of."""
     global_batch_size: int
@@ -78,7 +79,7 @@ def find_recipe(name: str) -> Recipe:
     raise UsageError(
         f"--recipe {name} is not one of Megatron-Bridge 0.8.0's recipes for {', '.join(families)}. "
         + (f"The nearest are: {', '.join(near)}. " if near else "")
-        + "For any other recipe, give its --model and --encoder."
+        + "Recipes for text alone can't read Energon data. For any other, give its --model and --encoder."
     )
 
 

@@ -2,17 +2,21 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from vlmprep.budget import Budget
 from vlmprep.errors import UsageError
 from vlmprep.hub import HUB_ID, fetch_processor
+from vlmprep.options.declaring import flag
 from vlmprep.options.groups import DEFAULT_MODEL
-from vlmprep.tokens.encoders import ENCODERS
+from vlmprep.tokens.encoders import rules_for
 from vlmprep.tokens.encoders.rules import Rules
 from vlmprep.tokens.families import FAMILIES, family_named_by
+from vlmprep.tokens.families.collated import CollatedChat, CollatedFamily, Video
 from vlmprep.tokens.families.family import Family, Processing
 from vlmprep.tokens.other_family import OtherFamily, ProcessorPrompts
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
@@ -57,32 +61,49 @@ def find_target(model: str, encoder: str | None = None, transformers: str | None
     return spec
 
 
+def family_of_files(files: ProcessorFiles) -> type[Family]:
+    signs = files.processor_class, files.image_config, files.chat_template
+    return next((family for family in FAMILIES if family.recognises(*signs)), OtherFamily)
+
+
+def family_without_download(model: str) -> type[Family] | None:
+    """By a folder's files, or else by the name."""
+    with suppress(UsageError):
+        return family_of_files(ProcessorFiles(Path(model)))
+    return family_named_by(model)
+
+
 class Target:
     def __init__(self, spec: TargetSpec, *, keep_frames: bool = False) -> None:
         """With `keep_frames`, the processor is taken to have re-sampling off."""
         self.spec = spec
         self.files = ProcessorFiles(spec.folder) if spec.folder else None
-        self.estimated = self.files is None
         family = self._family_class()
+        # No trainer is known for another family, so nothing tells which of its tokens are trained on.
+        self.estimated = self.files is None or family is OtherFamily
         self.encoder = spec.encoder or family.encoders[0]
-        rules = ENCODERS[self._rules_name(family)]
+        rules = rules_for(self._rules_name(family), family)
         self.transformers = Release.parse(spec.transformers) if spec.transformers else rules.transformers
         image, video = (self.files.image_config, self.files.video_config) if self.files else family.published
-        if keep_frames:
-            video = video | {"do_sample_frames": False}
-        self.family = family(Processing(image, video, self.transformers, rules.loads_processor_as))
+        own = self.files.own_config if self.files else {}
+        processing = Processing(image, video, self.transformers, rules.loads_processor_as, own, rules.name)
+        self.family = family(processing)
+        if keep_frames and self.family.resamples:
+            self.family = family(replace(processing, video=video | {"do_sample_frames": False}))
         self.rules: Rules = rules(self.family, lambda text: self.prompts.count_text(text))
 
     def _family_class(self) -> type[Family]:
-        if files := self.files:
-            signs = files.processor_class, files.image_config, files.chat_template
-            return next((family for family in FAMILIES if family.recognises(*signs)), OtherFamily)
-        if family := family_named_by(self.spec.model):
+        if self.files:
+            found = family_of_files(self.files)
+            is_bare = self.spec.encoder == "processor" and issubclass(found, CollatedFamily)
+            return OtherFamily if is_bare else found
+        estimable = [family for family in FAMILIES if family.chat.template]
+        if (family := family_named_by(self.spec.model)) in estimable and family:
             return family
         raise UsageError(
             f"--model {self.spec.model} is not a folder, is not in the cache, and the Hub did not serve it. "
-            f"Only {', '.join(family.name for family in FAMILIES)} can be estimated without their files. "
-            "Check the name, or give a processor folder."
+            f"Only {', '.join(family.name for family in estimable)} can be estimated without their files. "
+            "Check the name, run 'hf auth login' for a gated model, or give a processor folder."
         )
 
     def _rules_name(self, family: type[Family]) -> str:
@@ -102,6 +123,28 @@ class Target:
         """True where the processor has to be run, so that text counts depend on the media's sizes."""
         return isinstance(self.family, OtherFamily)
 
+    @property
+    def takes_video(self) -> bool:
+        return not isinstance(self.family, CollatedFamily) or self.family.video is Video.TRAINED
+
+    def applicable(self, budget: Budget) -> Budget:
+        """Without the limits that only Qwen's encoders have, for a family whose collate is its own.
+
+        `max_num_frames` stays where it decides how many frames are stored.
+        """
+        if not isinstance(self.family, CollatedFamily):
+            return budget
+        kept = {*self.rules.limits, *(["max_num_frames"] if self.takes_video else [])}
+        return replace(budget, **{name: None for name in vars(budget) if name not in kept})
+
+    def warn_of_unused(self, limits: dict[str, Any]) -> None:
+        given = Budget.among(dict.fromkeys(vars(Budget())) | {"seq_length": 1} | limits)
+        kept = vars(self.applicable(given))
+        if unused := [flag(name) for name, value in vars(given).items() if value != kept[name]]:
+            log.warning(
+                f"{self.family.name}'s trainer has no such limit, so this has no effect: {', '.join(unused)}"
+            )
+
     def training_copy(self) -> dict[str, bytes]:
         """The processor's files, changed if need be so that Bridge trains on every stored frame."""
         if self.files is None:
@@ -113,23 +156,21 @@ class Target:
         if self.files and self.counts_include_media:
             return ProcessorPrompts(self.files.folder)
         chat = self.family.chat
+        framing = chat.framing if isinstance(chat, CollatedChat) else ""
         if self.files is None:
             counter, template = (
                 estimating_counter(chat.control_tokens),
                 ChatTemplate(chat.template, {}, self.transformers),
             )
-        elif not self.files.chat_template:
+        elif not (framing or self.files.chat_template):
             raise UsageError(
                 f"{self.files.folder} has no chat template. Add the model's chat_template.jinja."
             )
         else:
             counter = exact_counter(self.files, [chat.image_token, chat.video_token])
-            named = self.files.tokenizer_config.items()
-            tokens = {
-                name: token for name, token in named if name.endswith("_token") and isinstance(token, str)
-            }
-            template = ChatTemplate(self.files.chat_template, tokens, self.transformers)
-        return self.rules.prompts(chat, template, counter, self.rules.arrange)
+            source = framing or self.files.chat_template
+            template = ChatTemplate(source, self.files.named_tokens, self.transformers)
+        return self.rules.prompts_with(template, counter)
 
     @cached_property
     def counts_key(self) -> str:
@@ -140,6 +181,7 @@ class Target:
             contents["template"] = self.files.chat_template.encode()
         changes = sum(self.transformers >= release for release in TEXT_CHANGES)
         about = f"{_COUNTING_VERSION} {self.family.name} {self.rules.name} {changes}"
+        about += " with media checked" if self.counts_include_media else ""
         return fingerprint(contents | {"": about.encode()})
 
     def recipes(self) -> list[str]:

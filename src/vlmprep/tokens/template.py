@@ -3,11 +3,12 @@
 import json
 import re
 from datetime import datetime
+from itertools import accumulate
 from typing import Any, ClassVar, NoReturn
 
 import jinja2
 from jinja2.ext import Extension
-from jinja2.nodes import Node
+from jinja2.nodes import Call, Compare, Const, Filter, Getattr, Name, Node, Output
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
@@ -17,6 +18,7 @@ from vlmprep.sample import Message
 from vlmprep.tokens.releases import ALIASES_REASONING, CHECKS_MESSAGES, WITH_BRIDGE, Release
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_BLOCK_EDGE = "\ud800"  # Half a surrogate pair, which no stored text holds.
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
@@ -38,17 +40,37 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 
 class _GenerationTag(Extension):
-    """`{% generation %}` marks answers for transformers, and adds no text."""
+    """`{% generation %}` marks answers for transformers. Here it prints a variable at both edges."""
 
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: Parser) -> list[Node]:
         next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return [Output([Name("block_edge", "load")]), *body, Output([Name("block_edge", "load")])]
+
+
+def blocks_of(prompt: str) -> tuple[str, list[tuple[int, int]]]:
+    """A prompt that was rendered with `blocks`, without their edges; and where the blocks are in it."""
+    pieces = prompt.split(_BLOCK_EDGE)
+    edges = list(accumulate(map(len, pieces)))
+    return "".join(pieces), list(zip(edges[::2], edges[1::2], strict=False))
 
 
 def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
+
+
+def _sought(tree: Node) -> set[str]:
+    """The strings that a template tests for, splits at or replaces."""
+    operands: list[Node] = []
+    for node in tree.find_all((Compare, Call, Filter)):
+        if isinstance(node, Compare):
+            operands += [node.expr, *(operand.expr for operand in node.ops)]
+        elif isinstance(node, Filter) or isinstance(node.node, Getattr):  # type: ignore[attr-defined]
+            operands += node.args[:1]  # type: ignore[attr-defined]
+    constants = (each for node in operands for each in (node, *node.find_all(Const)))
+    return {each.value for each in constants if isinstance(each, Const) and isinstance(each.value, str)}
 
 
 class ChatTemplate:
@@ -66,7 +88,8 @@ class ChatTemplate:
             special_tokens, raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form)
         )
         try:
-            self._template = sandbox.from_string(source)
+            self.sought = _sought(tree := sandbox.parse(source))
+            self._template = sandbox.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             raise UsageError(
                 f"The chat template of --model does not compile: line {error.lineno}: {error.message}"
@@ -75,12 +98,16 @@ class ChatTemplate:
         self._template.globals = dict(self._template.globals)
         self.marks_answers = bool(re.search(r"\{%-?\s*generation\s*-?%\}", source))
 
-    def render(self, messages: list[Message], tools: list[dict[str, Any]] | None = None) -> str:
+    def render(
+        self, messages: list[Message], tools: list[dict[str, Any]] | None = None, *, blocks: bool = False
+    ) -> str:
         turns = [
             turn if len(turn) == 2 and turn["content"] is not None else self._as_given(turn)
             for turn in messages
         ]
-        return self._template.render(messages=turns, tools=tools, add_generation_prompt=False)
+        return self._template.render(
+            messages=turns, tools=tools, add_generation_prompt=False, block_edge=_BLOCK_EDGE if blocks else ""
+        )
 
     def _as_given(self, turn: Message) -> Message:
         """The turn as transformers hands it to a template."""

@@ -15,6 +15,7 @@ from vlmprep.errors import UsageError
 from vlmprep.tokens.processor_files import ProcessorFiles
 
 Encode = Callable[[str], Sequence[object]]
+Locate = Callable[[str], tuple[list[int], list[tuple[int, int]]]]
 
 _QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -30,6 +31,14 @@ KIMI_SPLIT = (
     rf"|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_SUFFIX}"
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+_CASED = (r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]")
+TEKKEN_SPLIT, O200K_SPLIT = (
+    r"[^\r\n\p{{L}}\p{{N}}]?{0}*{1}+{2}|[^\r\n\p{{L}}\p{{N}}]?{0}+{1}*{2}|\p{{N}}{3}".format(*_CASED, *own)
+    + r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    for own in (("", ""), (_SUFFIX, "{1,3}"))
+)
+GLM_SPLIT = _QWEN_SPLIT.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+_WORD_SPLITS = (_QWEN_SPLIT, _QWEN_3_5_SPLIT, KIMI_SPLIT, TEKKEN_SPLIT, O200K_SPLIT, GLM_SPLIT)
 # About five lower-case letters to a token, and one token for each digit or sign. Blank lines merge.
 _ESTIMATED_TOKEN = re.compile(
     r" ?(?:[A-Z]?[a-z]{1,5}(?![0-9])|[A-Z]{2}|[!-/:-~])| {1,4}|\n\s*[\r\n]|.", re.DOTALL | re.ASCII
@@ -41,6 +50,10 @@ _UNSAFE_TO_SPLIT = 1 << 32
 _WORTH_ARROW = 64
 _MOST_CACHED_WORDS = 400_000
 _BYTE_LEVEL_SPACE = "\u0120"
+_PIECE_SPACE = "\u2581"
+_AS_PIECES = {"type": "Replace", "pattern": {"String": " "}, "content": _PIECE_SPACE}
+_SPANS_WORDS = re.compile(f"[^{_PIECE_SPACE}]{_PIECE_SPACE}")
+_MOST_SPANNING_TOKENS = 16
 
 
 class _WordCounts(dict[str, int]):
@@ -67,8 +80,14 @@ class TokenCounter:
         added: Iterable[str],
         by_word: bool,
         count_word: Callable[[str], int] | None = None,
+        spanning: Sequence[str] = (),
+        locate: Locate | None = None,
     ) -> None:
-        """`count_word` is a quicker way to count text that has no added token."""
+        """`count_word` is a quicker way to count text that has no added token.
+
+        A text that holds one of `spanning` is an exception to `by_word`.
+        """
+        self._spanning, self._locate = spanning, locate
         self.encode = encode
         self.by_word = by_word
         self._split_at_added = _any_of(added).split
@@ -81,9 +100,22 @@ class TokenCounter:
     def count(self, text: str) -> int:
         return self.count_all([text])[0]
 
+    def locate(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The tokens, and where each is in the text."""
+        if self._locate is None:
+            raise UsageError("--model needs a tokenizer.json. save_pretrained() writes one.")
+        return self._locate(text)
+
     def count_all(self, texts: Sequence[str]) -> list[int]:
         if not self.by_word:
             return [len(self.encode(text)) for text in texts]
+        totals = self._count_by_word(texts)
+        for token in self._spanning:
+            for place in (place for place, text in enumerate(texts) if token in text):
+                totals[place] = len(self.encode(texts[place]))
+        return totals
+
+    def _count_by_word(self, texts: Sequence[str]) -> list[int]:
         plain, totals, heads, tails = self._plain, [], [], []
         for place, text in enumerate(texts):
             stretches = self._split_at_added(text)
@@ -135,7 +167,7 @@ def estimating_counter(special: Sequence[str]) -> TokenCounter:
 def exact_counter(files: ProcessorFiles, placeholders: Sequence[str]) -> TokenCounter:
     """The counter of the folder's tokenizer. `placeholders` are single tokens, listed there or not."""
     added = list(files.tokenizer_config.get("added_tokens_decoder", {}).values())
-    added += [{"content": token, "special": True} for token in placeholders]
+    added += [{"content": token, "special": True} for token in placeholders if token]
     try:
         if (files.folder / "tokenizer.json").is_file():
             return _tokenizers_counter((files.folder / "tokenizer.json").read_bytes(), orjson.dumps(added))
@@ -165,12 +197,21 @@ def _tokenizers_counter(definition: bytes, added_json: bytes) -> TokenCounter:
     def settings(part: Any) -> Any:
         return None if part is None else orjson.loads(part.__getstate__())
 
-    by_word = (
-        settings(tokenizer.normalizer) in (None, {"type": "NFC"})
-        and _splits_before_spaces(settings(tokenizer.pre_tokenizer) or {})
-        and not any(token.lstrip or token.rstrip or token.single_word for token in tokens)
+    normalizer, splitter = settings(tokenizer.normalizer), settings(tokenizer.pre_tokenizer) or {}
+    is_byte_level = normalizer in (None, {"type": "NFC"}) and _splits_before_spaces(splitter)
+    # Gemma's text is not split at all, but its vocabulary has hardly a token that spans two words.
+    is_pieces = normalizer == _AS_PIECES and (not splitter or splitter.get("pattern") == {"String": " "})
+    spanning = [_PIECE_SPACE] if is_pieces else []
+    if is_pieces:
+        spanning += (t.replace(_PIECE_SPACE, " ") for t in tokenizer.get_vocab() if _SPANS_WORDS.search(t))
+    by_word = (is_byte_level or (is_pieces and len(spanning) <= _MOST_SPANNING_TOKENS)) and not any(
+        token.lstrip or token.rstrip or token.single_word for token in tokens
     )
     merge = tokenizer.model.tokenize
+
+    def locate(text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        encoding = tokenizer.encode(text, add_special_tokens=False)
+        return encoding.ids, encoding.offsets
 
     def encode(text: str) -> list[int]:
         return list(tokenizer.encode(text, add_special_tokens=False).ids)
@@ -178,21 +219,22 @@ def _tokenizers_counter(definition: bytes, added_json: bytes) -> TokenCounter:
     def count_word(text: str) -> int:
         if not (word := _PLAIN_WORD.fullmatch(text)):
             return len(encode(text))
+        if is_pieces:
+            return len(merge(text.replace(" ", _PIECE_SPACE)))
         return len(merge(word[1].replace(" ", _BYTE_LEVEL_SPACE))) + len(merge(word[2]))
 
-    return TokenCounter(encode, [token.content for token in tokens], by_word, count_word)
+    return TokenCounter(encode, [token.content for token in tokens], by_word, count_word, spanning, locate)
 
 
 def _splits_before_spaces(pre_tokenizer: dict[str, Any]) -> bool:
-    """True of GPT-2's, Qwen's and Kimi's patterns: none matches a space that follows a non-space."""
+    """True of GPT-2's pattern and of those listed: none matches a space that follows a non-space."""
     *splits, last = pre_tokenizer.get("pretokenizers") or [pre_tokenizer]
     if last.get("type") != "ByteLevel" or last["add_prefix_space"]:
         return False
     if not splits:
         return bool(last["use_regex"])
     return all(
-        split.get("pattern", {}).get("Regex") in (_QWEN_SPLIT, _QWEN_3_5_SPLIT, KIMI_SPLIT)
-        and split["behavior"] == "Isolated"
+        split.get("pattern", {}).get("Regex") in _WORD_SPLITS and split["behavior"] == "Isolated"
         for split in splits
     )
 

@@ -54,7 +54,7 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
     is_custom = ":" in target.encoder
     if options.random_samples == 0:
         result.not_run.append("No real encoder was run, as asked.")
-    elif target.estimated:
+    elif target.files is None:
         result.not_run.append(
             f"No real encoder was run: it needs the files of {target.spec.model}. Give --model a folder."
         )
@@ -78,6 +78,8 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
             f"{target.rules.trainer} is not installed here, so its verdicts are predictions. "
             "To run it, give --encoder-python the interpreter that has it."
         )
+        if "vlmprep" not in target.family.encoders:
+            return result
         target = Target(replace(target.spec, encoder="vlmprep"))
     # What is held against the real run is the prediction for the release that runs.
     if (release := transformers_of(options.encoder_python)) and release != target.transformers:

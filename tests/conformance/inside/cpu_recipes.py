@@ -15,6 +15,7 @@ import megatron.core.models.gpt.gpt_layer_specs  # It must see that Transformer 
 import torch
 import transformers
 from megatron.core.extensions import transformer_engine as layers
+from megatron.core.models.common.embeddings import rope_utils
 from megatron.core.transformer.moe import moe_utils
 from packaging.version import Version
 
@@ -27,6 +28,18 @@ _ARCHITECTURES = {
     r"-A\d": "Qwen3_5Moe",
     r"Qwen3\.5": "Qwen3_5",
 }
+_OTHERS = {
+    "gemma-3": "Gemma3",
+    "gemma-4": "Gemma4",
+    "Ministral": "Mistral3",
+    "GLM": "Glm4vMoe",
+    "Glimmer": "MuseGlimmer",
+    "Spark": "MuseSpark",
+}
+_INKLING_SWITCHES = (
+    *("pre_norm_pre_affine", "final_norm_pre_affine", "q_bias", "o_bias", "use_gate_bias"),
+    *("use_value_norm_no_gamma", "attn_res_normalize_values"),
+)
 
 
 class _Anything(type):
@@ -47,6 +60,57 @@ class _EmptyPackages(MetaPathFinder, Loader):
         module.__getattr__ = lambda name: _Anything.__getattr__(_Anything, name)
 
 
+def _qwen_config(model):
+    name = next(name for pattern, name in _ARCHITECTURES.items() if re.search(pattern, model))
+    config = getattr(transformers, f"{name}Config")(architectures=[f"{name}ForConditionalGeneration"])
+    text = _divisible(config.text_config, 40 if "35B" in model else 48)
+    if name == "Qwen4Exp":
+        text.rope_parameters["mrope_section"] = [11, 11, 10]
+    config.vision_config.out_hidden_size = text.hidden_size
+    return config
+
+
+def _divisible(text, depth):
+    """With sizes that every recipe's parallelism divides."""
+    text.num_hidden_layers, text.num_attention_heads, text.num_key_value_heads = depth, 32, 8
+    if getattr(text, "layer_types", None):
+        text.layer_types = (text.layer_types * depth)[:depth]
+    if hasattr(text, "num_experts"):
+        text.num_experts = 128
+    return text
+
+
+def _default_config(model):
+    if model.startswith("Qwen/"):
+        return _qwen_config(model)
+    if "Nemotron" in model:
+        name = "NemotronH_Nano_Omni_Reasoning_V3" if "Nano" in model else "NemotronH_Omni_Reasoning_V3"
+        config = transformers.NemotronH_Omni_Reasoning_V3_Config(architectures=[name], dtype="bfloat16")
+        config.text_config.dtype = torch.bfloat16
+        config.text_config.num_nextn_predict_layers = int("Super" in model)
+        if "Nano" in model:
+            config.llm_config = config.text_config
+        return config
+    if "Inkling" in model:
+        config = transformers.Inkling2Config(architectures=["Inkling2ForConditionalGeneration"])
+        text = config.text_config
+        # The checkpoint's own fields, which transformers' class does not declare.
+        text.update(dict.fromkeys(_INKLING_SWITCHES, False) | {"n_shared_experts": 0, "local_layer_ids": []})
+        text.update({"intermediate_size": text.moe_intermediate_size, "sconv_kernel_size": 4})
+        config.vision_config.update(
+            {"temporal_patch_size": 2, "native_patch_size": 20, "adapter_merge_size": 2}
+        )
+        return config
+    name = next(name for sign, name in _OTHERS.items() if sign in model)
+    config = getattr(transformers, f"{name}Config")(architectures=[f"{name}ForConditionalGeneration"])
+    if name == "Gemma4":
+        experts = {"num_experts": 128, "top_k_experts": 8, "moe_intermediate_size": 704}
+        config.text_config.update({"enable_moe_block": True, "num_key_value_heads": 8} | experts)
+    if name == "Glm4vMoe":
+        config.text_config.update({"head_dim": 128, "use_qk_norm": False})
+    return config
+
+
 def import_recipes():
     sys.meta_path.append(_EmptyPackages())
     megatron.core.utils._te_version = Version("2.99")
@@ -62,6 +126,7 @@ def import_recipes():
         "unpermute",
     ):
         setattr(moe_utils, f"fused_{name}", print)
+    rope_utils.fused_apply_rotary_pos_emb = rope_utils.fused_apply_rotary_pos_emb_thd = print
     optimizers = importlib.import_module("transformer_engine.pytorch.optimizers")
     optimizers.FusedAdam = lambda master_weight_dtype, exp_avg_dtype, exp_avg_sq_dtype, use_decoupled_grad: (
         None
@@ -70,21 +135,5 @@ def import_recipes():
 
     torch.cuda.get_device_properties = lambda device: types.SimpleNamespace(name="NVIDIA H100", major=9)
 
-    def from_default_config(model, **_):
-        name = next(name for pattern, name in _ARCHITECTURES.items() if re.search(pattern, model))
-        config = getattr(transformers, f"{name}Config")(architectures=[f"{name}ForConditionalGeneration"])
-        # Sizes that every recipe's parallelism divides.
-        text = config.text_config
-        depth = 40 if "35B" in model else 48
-        text.num_hidden_layers, text.num_attention_heads, text.num_key_value_heads = depth, 32, 8
-        if getattr(text, "layer_types", None):
-            text.layer_types = (text.layer_types * depth)[:depth]
-        if hasattr(text, "num_experts"):
-            text.num_experts = 128
-        if name == "Qwen4Exp":
-            text.rope_parameters["mrope_section"] = [11, 11, 10]
-        config.vision_config.out_hidden_size = text.hidden_size
-        return AutoBridge.from_hf_config(config)
-
-    AutoBridge.from_hf_pretrained = from_default_config
+    AutoBridge.from_hf_pretrained = lambda model, **_: AutoBridge.from_hf_config(_default_config(model))
     return recipes

@@ -40,6 +40,7 @@ def configured(launch):
     from megatron.bridge.data.builders import energon
     from megatron.bridge.training.config import runtime_config_update
 
+    os.environ.pop("CUDA_DEVICE_MAX_CONNECTIONS", None)  # An earlier recipe may have set it.
     os.environ["WORLD_SIZE"] = str(launch["gpus"])
     if launch["recipe_code"]:
         config = through_its_own_file(launch["recipe_code"], launch["overrides"])

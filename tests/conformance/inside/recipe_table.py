@@ -8,24 +8,40 @@ from collections import defaultdict
 
 from tests.conformance.inside.cpu_recipes import import_recipes
 
-ENCODERS = {"HFEnergonTaskEncoderConfig": "bridge-hf", "QwenVLEnergonTaskEncoderConfig": "bridge-qwen"}
+ENCODERS = {
+    "HFEnergonTaskEncoderConfig": "bridge-hf",
+    "QwenVLEnergonTaskEncoderConfig": "bridge-qwen",
+    "NemotronOmniEnergonTaskEncoderConfig": "bridge-nemotron",
+}
+PACKAGES = (
+    *("qwen_vl", "gemma3_vl", "gemma4_vl", "ministral3", "nemotronh_multimodal"),
+    *("muse_glimmer", "muse_spark_open", "inkling", "glm_vl"),
+)
 LIMITS = ("min_pixels", "max_pixels", "max_num_images", "max_num_frames", "max_visual_tokens")
 
 
-def qwen_recipes(recipes):
+def our_recipes(recipes):
     """Each recipe's function, with its names, shortest first."""
     names = defaultdict(list)
     for name in sorted(dir(recipes), key=lambda name: (len(name), name)):
-        if ".qwen_vl." in getattr(function := getattr(recipes, name), "__module__", ""):
+        module = getattr(function := getattr(recipes, name), "__module__", "")
+        if name.endswith("_config") and any(f".{package}." in module for package in PACKAGES):
             names[function].append(name)
     return names
 
 
 def describe(function, names):
+    """None for a recipe on text alone, which Bridge refuses to give Energon data."""
     from megatron.bridge.recipes.utils.dataset_utils import build_dataset_config
 
     config = function()
-    model, dataset = config.model, build_dataset_config(config, "energon")
+    model = config.model
+    try:
+        dataset = build_dataset_config(config, "energon")
+    except ValueError as error:
+        assert "exposing dataset.hf_processor_path" in str(error)
+        return None
+    path = dataset.task_encoder.hf_processor_path
     machine = re.search(r"_(\d+)gpu_(\w+?)_", function.__name__) or re.search(
         r"on (\d+) (\w+) GPUs", function.__doc__
     )
@@ -35,12 +51,13 @@ def describe(function, names):
     graphs = ("cuda_graph_impl", "vision_cuda_graph_impl")
     return {
         "names": " ".join(names),
-        "model": dataset.task_encoder.hf_processor_path,
-        "encoder": ENCODERS[type(dataset.task_encoder).__name__],
+        "model": path,
+        "encoder": "bridge-inkling" if "Inkling" in path else ENCODERS[type(dataset.task_encoder).__name__],
         "gpus": machine[1],
         "gpus_per_node": 4 if machine[2].lower().startswith("gb") else 8,
         "data_parallel": int(machine[1]) // (tensor * context * model.pipeline_model_parallel_size),
         "pipeline_stages": model.pipeline_model_parallel_size,
+        "context_parallel": context,
         "length_multiple": math.lcm(
             2 * context if context > 1 else 1,
             context * tensor if model.sequence_parallel and tensor > 1 else 1,
@@ -55,7 +72,9 @@ def describe(function, names):
 
 
 if __name__ == "__main__":
-    rows = [describe(*recipe) for recipe in qwen_recipes(import_recipes()).items()]
+    described = [describe(*recipe) for recipe in our_recipes(import_recipes()).items()]
+    rows = list(filter(None, described))
+    print(f"{len(rows)} of {len(described)}")
     with open(sys.argv[1], "w", newline="") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
         writer.writeheader()

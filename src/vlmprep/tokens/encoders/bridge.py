@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from vlmprep.budget import Budget
-from vlmprep.chat import TAG, is_media, parts_of
+from vlmprep.chat import is_media, split_at_tags
 from vlmprep.problems import Problem
 from vlmprep.tokens.arrays import Bools, Ints
 from vlmprep.tokens.costs import Costs, Prices, flag_where
@@ -69,11 +69,7 @@ class BridgeHF(Rules):
 
     @staticmethod
     def arrange(content: Any) -> Any:
-        if not (isinstance(content, str) and TAG.search(content)):
-            return content
-        return [
-            part if is_media(part) else part | {"text": part["text"].strip(" ")} for part in parts_of(content)
-        ]
+        return split_at_tags(content)
 
     def _most_frames(self, budget: Budget) -> int:
         return 2**31

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from vlmprep.tokens.arrays import Bools, Ints
 from vlmprep.tokens.costs import Costs, Prices, add_up, flag_where
 from vlmprep.tokens.facts import Media, Samples, distinct
 from vlmprep.tokens.families.family import Family
-from vlmprep.tokens.prompt import TemplatePrompts
+from vlmprep.tokens.prompt import Prompts, TemplatePrompts
 from vlmprep.tokens.releases import WITH_BRIDGE, Release
+from vlmprep.tokens.template import ChatTemplate
+
+if TYPE_CHECKING:
+    from vlmprep.tokens.tokenizer import TokenCounter
 
 Stop = tuple[Problem, Verdict]
 
@@ -33,7 +37,7 @@ UNCOLLATABLE = (
     Problem.MISPLACED_TAG,
     Problem.NO_ANSWER,
 )
-_ABOUT_LENGTH = (Problem.ANSWER_BEYOND_LENGTH, Problem.TOO_LONG_TO_PACK)
+_ABOUT_LENGTH = (Problem.ANSWER_BEYOND_LENGTH, Problem.TOO_LONG_TO_PACK, Problem.MEDIA_CUT)
 
 
 def raising(*problems: Problem) -> list[Stop]:
@@ -91,6 +95,9 @@ class Rules(ABC):
     def __init__(self, family: Family, count_text: Callable[[str], int]) -> None:
         self.family = family
         self._count_text = lru_cache(maxsize=100_000)(count_text)
+
+    def prompts_with(self, template: ChatTemplate, counter: "TokenCounter") -> Prompts:
+        return self.prompts(self.family.chat, template, counter, self.arrange)
 
     @staticmethod
     def arrange(content: Any) -> Any:

@@ -6,12 +6,22 @@ Trainers import this package, so it may need nothing but NumPy.
 import re
 
 from vlmprep.tokens.families.family import Family
+from vlmprep.tokens.families.gemma3 import Gemma3
+from vlmprep.tokens.families.gemma4 import Gemma4
+from vlmprep.tokens.families.glm4v import Glm4V
+from vlmprep.tokens.families.inkling2 import Inkling2
 from vlmprep.tokens.families.kimi_k25 import KimiK25
+from vlmprep.tokens.families.ministral3 import Ministral3
+from vlmprep.tokens.families.muse import MuseGlimmer, MuseSpark
+from vlmprep.tokens.families.nemotron import NemotronOmni, NemotronSuperVL
 from vlmprep.tokens.families.qwen2_vl import Qwen2VL, Qwen25VL
 from vlmprep.tokens.families.qwen3_5 import Qwen35, Qwen38
 from vlmprep.tokens.families.qwen3_vl import Qwen3VL
 
-FAMILIES: tuple[type[Family], ...] = (Qwen38, Qwen35, Qwen3VL, Qwen25VL, Qwen2VL, KimiK25)
+FAMILIES: tuple[type[Family], ...] = (
+    *(Qwen38, Qwen35, Qwen3VL, Qwen25VL, Qwen2VL, KimiK25, Gemma3, Gemma4, Ministral3),
+    *(NemotronOmni, NemotronSuperVL, MuseGlimmer, MuseSpark, Inkling2, Glm4V),
+)
 """A processor folder belongs to the first that recognises it."""
 
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -43,7 +43,7 @@ class ChatFormat:
     control_tokens: tuple[str, ...]
     """The tokens that give a prompt its structure. A text may hold any other, such as a box's markers."""
     template: str
-    """Stands in when the processor's files can't be had."""
+    """Stands in when the processor's files can't be had. Empty if there are then no counts."""
 
     @cached_property
     def _control(self) -> re.Pattern[str]:
@@ -73,6 +73,9 @@ class Processing:
     transformers: Release = WITH_BRIDGE
     loaded_as: str | None = None
     """The processor class that the trainer uses, if it does not go by the model's files."""
+    processor: Config = field(default_factory=dict)
+    """The settings that belong to neither images nor video."""
+    encoder: str = ""
 
 
 class Family(ABC):
@@ -95,6 +98,12 @@ class Family(ABC):
     pools_frames: ClassVar[bool] = False
     """Whether each temporal patch of a video has a grid of its own, whose frames are pooled into one."""
     fewest_frames: ClassVar[int] = 1
+    step: ClassVar[str] = "vlm_step"
+    """Bridge's training step for it."""
+    runs_hub_code: ClassVar[bool] = False
+    """Whether its recipes run the processor's code from the Hub, which vlmprep's copy leaves out."""
+    fps: ClassVar[float] = 2.0
+    """The frames to store for each second, unless the user says."""
 
     boxes: ClassVar[BoxFormat | None] = None
     chat: ChatFormat
@@ -106,6 +115,8 @@ class Family(ABC):
     image_bounds: tuple[int, int]
     """The least and the most pixels of an image, in a family that takes such bounds."""
     resamples = False
+    size_sets_cost = True
+    """False where every picture is scaled to about the same number of tokens."""
 
     @abstractmethod
     def __init__(self, processing: Processing) -> None: ...

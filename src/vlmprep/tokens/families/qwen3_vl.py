@@ -35,6 +35,7 @@ class Qwen3VL(Qwen25VL):
     )
     chat = replace(Qwen25VL.chat, template=CONTENT_MACRO + _TEMPLATE)
     fewest_frames = 2
+    step = "qwen3_vl_step"
     boxes = THOUSANDTHS
 
     def __init__(self, processing: Processing) -> None:

@@ -11,8 +11,13 @@ _GPU_BOUND_PACKAGES = (
     "megatron.bridge.data",
     "megatron.bridge.data.builders",
     "megatron.bridge.models",
-    "megatron.bridge.models.hf_pretrained",
-    "megatron.bridge.models.qwen_vl",
+    *(
+        f"megatron.bridge.models.{name}"
+        for name in (
+            *("hf_pretrained", "qwen_vl", "gemma_vl", "ministral3", "nemotron_omni", "nemotron_vl"),
+            *("muse_glimmer", "inkling", "glm_vl"),
+        )
+    ),
 )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from vlmprep.tokens.families.collated import CollatedFamily
 from vlmprep.training.processors import family_of
 from vlmprep.training.sequence import IGNORE_LABEL
 
@@ -30,14 +31,24 @@ def grid_tokens(grids: Any, processor: Any) -> int:
 
 def measure(batch: Any, processor: Any) -> dict[str, int | None]:
     """The counts of a batch of one sample."""
-    grids = (image_grids(batch), field(batch, "video_grid_thw"))
-    # Other families tell nothing of their visual tokens by grids.
-    has_grids = hasattr(processor.image_processor, "merge_size")
     return {
-        "visual_tokens": sum(grid_tokens(kind, processor) for kind in grids) if has_grids else None,
+        "visual_tokens": _visual_tokens(batch, processor),
         "sequence_length": _sequence_length(batch),
         "supervised_tokens": _supervised_tokens(batch),
     }
+
+
+def _visual_tokens(batch: Any, processor: Any) -> int | None:
+    family, ids = family_of(processor), field(batch, "input_ids", "tokens")
+    if family and issubclass(family, CollatedFamily) and ids is not None:
+        known = processor.tokenizer.added_tokens_encoder
+        placeholders = (known.get(token) for token in (family.chat.image_token, family.chat.video_token))
+        return sum(int((ids == token).sum()) for token in placeholders if token is not None)
+    if not hasattr(processor.image_processor, "merge_size"):
+        return None  # It tells nothing of its visual tokens by grids.
+    return sum(
+        grid_tokens(grids, processor) for grids in (image_grids(batch), field(batch, "video_grid_thw"))
+    )
 
 
 def _get(holder: Any, name: str) -> Any:

@@ -17,12 +17,15 @@ from vlmprep.tokens.encoders import ENCODERS
 from vlmprep.tokens.encoders.automodel_kimi import AutomodelKimi
 from vlmprep.tokens.encoders.rules import Rules
 from vlmprep.tokens.families.kimi_k25 import KimiK25
+from vlmprep.tokens.families.nemotron import NemotronOmni, NemotronSuperVL
 from vlmprep.tokens.families.qwen2_vl import Qwen25VL
+from vlmprep.tokens.processor_files import ProcessorFiles
 from vlmprep.training import CRUDE_CONFIG
 from vlmprep.training.encoder import CookingTaskEncoder
 from vlmprep.training.processors import family_of, is_of
 from vlmprep.training.trials.collating import AutomodelEncoder, CollateEncoder
 from vlmprep.training.trials.cpu_bridge import has_bridge, prepare_bridge
+from vlmprep.training.trials.nemotron import NemotronH_Omni_Reasoning_V3Processor
 from vlmprep.training.trials.request import TrialRequest
 
 _LONGER_THAN_ANY_SAMPLE = 2**30
@@ -69,6 +72,8 @@ def build_subject(request: TrialRequest) -> Subject:
         prepare_bridge()
     path = rules.implementation if rules else request.encoder
     factory = _resolve(path) if path else None
+    if rules and rules.implementation and _is_nemotron(request.processor):
+        return _nemotron_subject(factory, request)
     # A subclass of a trainer's encoder gets its processor as that one would.
     like = next((each for each in ENCODERS.values() if each.implementation in _bases(factory)), Rules)
     loader = getattr(transformers, like.loads_processor_as or "AutoProcessor")
@@ -83,11 +88,31 @@ def build_subject(request: TrialRequest) -> Subject:
     config = rules.bridge_config if rules and rules.implementation else ""
     encoder = _built_by_bridge(config, request, arguments) if config else factory(**arguments)
     if not encoder.cookers:
-        if not has_bridge():
-            raise UsageError("It has no cookers, so it needs Megatron-Bridge to read dataset.yaml.")
-        # Every Bridge run imports this, and it limits what dataset.yaml may name.
-        import_module("megatron.bridge.data.energon.base_energon_datamodule")
+        _read_as_bridge_does()
     return Subject(_path(factory), encoder, processor)
+
+
+def _read_as_bridge_does() -> None:
+    if not has_bridge():
+        raise UsageError("It has no cookers, so it needs Megatron-Bridge to read dataset.yaml.")
+    # Every Bridge run imports this, and it limits what dataset.yaml may name.
+    import_module("megatron.bridge.data.energon.base_energon_datamodule")
+
+
+def _is_nemotron(folder: str) -> bool:
+    return Path(folder).is_dir() and any(
+        ProcessorFiles(Path(folder)).processor_class in family.processor_classes
+        for family in (NemotronOmni, NemotronSuperVL)
+    )
+
+
+def _nemotron_subject(factory: Any, request: TrialRequest) -> Subject:
+    """With the settings of Bridge's recipes, whose own builder would run code from the Hub."""
+    _read_as_bridge_does()
+    processor = NemotronH_Omni_Reasoning_V3Processor(request.processor)
+    options = {"use_temporal_video_embedder": True} if request.encoder == "bridge-nemotron" else {}
+    seq_length = request.budget.seq_length or _LONGER_THAN_ANY_SAMPLE
+    return Subject(_path(factory), factory(processor, seq_length, **options), processor)
 
 
 def _built_by_bridge(config_path: str, request: TrialRequest, arguments: dict[str, Any]) -> Any:
@@ -103,7 +128,8 @@ def _built_by_bridge(config_path: str, request: TrialRequest, arguments: dict[st
             packing_buffer_size=request.budget.packing_buffer_size
             if config.supports_native_packing
             else None,
-            task_encoder=config(hf_processor_path=request.processor, trust_remote_code=False, **limits),
+            trust_remote_code=False,
+            task_encoder=config(hf_processor_path=request.processor, **limits),
         )
     )
 
