@@ -29,12 +29,13 @@ conformance: install
 	tests/conformance/build-envs.sh .envs
 	$(PYTEST) --numprocesses 2 tests/conformance
 
-# Needs Slurm's daemons, munge and Chromium on the PATH, and the Hub for one small processor.
+# Needs Slurm's daemons, munge, Chromium and micromamba on the PATH, and the Hub for one small processor.
 system-test: install
+	tests/conformance/build-envs.sh .envs minio
 	$(PYTEST) --numprocesses 2 --dist loadfile tests/system
 
 # Needs ffmpeg with its libraries, and micromamba. For some of it: make bench ARGS="mantis video --runs 1"
 bench: install
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[bench]'
-	tests/conformance/build-envs.sh .envs bridge
+	tests/conformance/build-envs.sh .envs bridge minio published
 	$(BIN)/python -m tests.benchmarks .bench $(ARGS)

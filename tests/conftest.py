@@ -28,6 +28,7 @@ def model(model_of):
 @pytest.fixture(autouse=True)
 def outside_slurm(monkeypatch):
     monkeypatch.delenv("SLURM_ARRAY_TASK_ID", raising=False)
+    monkeypatch.delenv("JOB_COMPLETION_INDEX", raising=False)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The Slurm page is run by the system tests, and the training page by the tests of training."""
+"""The pages on Slurm and on buckets are run by the system tests, and the training page by the tests of training."""
 
 import re
 import subprocess
@@ -17,7 +17,8 @@ from vlmprep.validate.findings import Check
 RUN_HERE = [
     page
     for page in PAGES
-    if page not in ("slurm.md", "training.md") and not all(is_set_up(code) for _, code in blocks(page))
+    if page not in ("slurm.md", "buckets.md", "training.md")
+    and not all(is_set_up(code) for _, code in blocks(page))
 ]
 TEXTS = {page: path.read_text() for page, path in PAGES.items()}
 

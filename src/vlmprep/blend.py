@@ -18,6 +18,7 @@ from vlmprep.errors import UsageError
 from vlmprep.options.commands import Blend
 from vlmprep.sample import SPLITS
 from vlmprep.shards.dataset import METADATASET_FILE, open_datasets
+from vlmprep.storage.paths import in_energon, is_remote, path_of
 
 
 def blend(options: Blend) -> dict[str, Any]:
@@ -32,7 +33,10 @@ def blend(options: Blend) -> dict[str, Any]:
             raise UsageError(
                 f"Give {name} {len(datasets)} times, once for each dataset in order, each above 0."
             )
-    roots, path = [dataset_path(Path(each).resolve()) for each in datasets], Path(options.output).absolute()
+    roots, path = (
+        [dataset_path(path_of(each).resolve()) for each in datasets],
+        path_of(options.output).absolute(),
+    )
     if not roots or len(set(roots)) < len(roots):
         raise UsageError("Name each dataset once. To see more of one, give it a larger --weight.")
     if path.suffix not in (".yaml", ".yml"):
@@ -101,13 +105,22 @@ def _token_rate(part: dict[str, Any]) -> float:
     return float(part["weight"] * part["mean_length"])
 
 
+def _seen_from(folder: Path, dataset: Path) -> str:
+    """Relative within one disk or bucket, so that both can be moved together."""
+    if is_remote(folder) and not is_remote(dataset):
+        raise UsageError(f"A blend in a bucket can't name {dataset}, which is local. Give a local --output.")
+    if is_remote(dataset) and folder.parts[:2] != dataset.parts[:2]:
+        return in_energon(dataset)
+    return os.path.relpath(str(dataset), str(folder))
+
+
 def _metadataset(parts: list[dict[str, Any]], path: Path, for_own_encoder: bool) -> str:
     def entry(part: dict[str, Any]) -> dict[str, Any]:
         config = (
-            {"dataset_config": "crude.yaml"} if for_own_encoder and Path(part["dataset"]).is_dir() else {}
+            {"dataset_config": "crude.yaml"} if for_own_encoder and path_of(part["dataset"]).is_dir() else {}
         )
         return {
-            "path": os.path.relpath(part["dataset"], path.parent.resolve()),
+            "path": _seen_from(path.parent.resolve(), path_of(part["dataset"])),
             "weight": part["weight"],
             **config,
         }

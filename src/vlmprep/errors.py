@@ -16,6 +16,18 @@ class UsageError(VlmprepError):
     exit_code = 2
 
 
+class StorageError(VlmprepError):
+    """A bucket can't be used. It is no OSError, so that nothing takes it for a missing or damaged file."""
+
+    exit_code = 2
+
+
+class Outage(StorageError):
+    """A store does not answer, also after retries."""
+
+    exit_code = 1
+
+
 class TooManyRejects(VlmprepError):
     """The conversion is done, and was not published."""
 

@@ -1,7 +1,6 @@
 """The commands that act on a job of any kind."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from vlmprep.convert.plan import ConversionPlan
@@ -17,12 +16,14 @@ from vlmprep.jobs.status import job_status
 from vlmprep.jobs.submit import show_script
 from vlmprep.options.commands import CopyProcessor, Finalize, Resume, Status
 from vlmprep.options.groups import RunOptions
+from vlmprep.shards.bucket_folder import output_folder
 from vlmprep.shards.folder import OutputFolder
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.target import Target, TargetSpec
 
 
 def _open(options: Status) -> tuple[OutputFolder, Plan, RunOptions]:
-    out = OutputFolder(Path(options.output_dir).absolute())
+    out = output_folder(path_of(options.output_dir).absolute())
     plan: Plan = load_plan(out, ConversionPlan, CurationPlan)
     given = {name: value for name, value in options.given.items() if value is not None}
     return out, plan, RunOptions.among(plan.run | given)
@@ -52,14 +53,14 @@ def finalize(options: Finalize) -> dict[str, Any]:
 
 def copy_processor(options: CopyProcessor) -> dict[str, Any]:
     model = str(options.model)
-    original = Path(model) if Path(model).is_dir() else fetch_processor(model)
+    original = path_of(model) if path_of(model).is_dir() else fetch_processor(model)
     if original is None:
         raise UsageError(
             f"{model} is not a folder here, is not in the cache, and the Hub did not serve it. "
             "Give a folder with the processor's files, or run this where the Hub can be reached."
         )
     target = Target(TargetSpec(model, original))
-    folder, contents = Path(options.output_dir).absolute(), target.training_copy()
+    folder, contents = path_of(options.output_dir).absolute(), target.training_copy()
     if folder.resolve() == original.resolve():
         raise UsageError(f"--output-dir {folder} is the processor's own folder. Give another.")
     folder.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,11 @@ from typing import Any
 import jinja2
 
 from vlmprep.errors import UsageError
+from vlmprep.storage.paths import is_remote
 
 
 def require_writable(path: Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
+    if path.is_dir() or not (is_remote(path) or path.parent.is_dir()):
         raise UsageError(f"Can't write {path}: give a file's name in a folder that exists.")
 
 

@@ -176,6 +176,7 @@ class Launch(Report):
     encoder: str
     step_function: str
     gpus: int
+    processor_command: list[str] | None
     recipe_file: str | None
     recipe_code: str | None
     command: list[str]

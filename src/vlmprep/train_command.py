@@ -8,13 +8,14 @@ import numpy as np
 
 from vlmprep.dataset.delivery import delivered_lengths, packs_per_epoch
 from vlmprep.dataset.judged import Judged
-from vlmprep.dataset.overrides import as_overrides, bridge_overrides, packing_buffer
+from vlmprep.dataset.overrides import as_overrides, bridge_overrides, packing_buffer, processor_fetch
 from vlmprep.dataset.setup import Setup, open_setup
 from vlmprep.dataset.tables import load_table
 from vlmprep.dataset.verdicts import count_verdicts
 from vlmprep.errors import UsageError, VlmprepError
 from vlmprep.options.commands import TrainCommand
 from vlmprep.options.declaring import require
+from vlmprep.storage.paths import is_remote, path_of
 from vlmprep.tokens.recipes import Recipe, all_recipes
 
 _LAUNCHER = "scripts/training/run_recipe.py"
@@ -39,7 +40,7 @@ config.dataset.task_encoder = {encoder}(hf_processor_path="{model}")
 
 def train_command(options: TrainCommand) -> dict[str, Any]:
     epochs, checkpoint = options.epochs, options.checkpoint
-    setup = open_setup(Path(options.dataset), options.overrides)
+    setup = open_setup(path_of(options.dataset), options.overrides)
     target, notes = setup.target, list[str]()
     _require_trainable(setup)
     recipe = setup.recipe or _suitable_recipe(setup)
@@ -92,6 +93,7 @@ def train_command(options: TrainCommand) -> dict[str, Any]:
         "encoder": target.encoder,
         "step_function": step,
         "gpus": recipe.gpus,
+        "processor_command": processor_fetch(target) or None,
         "recipe_file": _OWN_LAUNCHER if code else None,
         "recipe_code": code,
         "command": [*_on_gpus(recipe), *([_OWN_LAUNCHER] if code else program), *words],
@@ -216,6 +218,13 @@ def _notes(setup: Setup, recipe: Recipe) -> list[str]:
         notes.append(
             f"The recipe's own encoder is {recipe.encoder}. To use that, without a file of your own, add "
             f"--encoder {recipe.encoder} here and to 'validate'."
+        )
+    if is_remote(setup.path):
+        notes.append("Every node needs boto3, and the same MSC_CONFIG or AWS settings as this machine.")
+    if processor_fetch(target):
+        notes.append(
+            "transformers can't read the processor from a bucket. Run copy-processor where training starts, "
+            "on a shared disk or on every node."
         )
     if target.family.runs_hub_code:
         notes.append(f"The recipe runs the code of the processor in {target.spec.model}.")

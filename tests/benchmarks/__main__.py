@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import curation, images, scale, video
+from tests.benchmarks import buckets, curation, images, scale, video
 
 BENCHMARKS = {
     "mantis": images.convert,
     "validate": images.validate,
+    "bucket": buckets.run,
     "video": video.run,
     "scale": scale.run,
     "curate": curation.run,

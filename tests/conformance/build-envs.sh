@@ -51,6 +51,9 @@ print(build_chat_template(config), end="")
 END
 }
 
+# Not a Python environment: the object store that tests/system starts.
+build_minio() { micromamba create --yes --quiet --prefix "$env" --channel conda-forge minio-server; }
+
 build_automodel() {
   overlay
   add transformers==5.18.0

@@ -130,6 +130,14 @@ def test_the_manuals_commands(tmp_path, model):
     assert [result("status", tmp_path / name)["published"] for name in ("mantis", "clips")] == [True, True]
 
 
+def test_an_array_that_shares_only_a_bucket(mantis, store, tmp_path):
+    url = f"s3://data/{store.prefix}"
+    assert result(*mantis, "--output-dir", url, "--slurm", "--num-tasks", 2, cwd=tmp_path)["jobs"]
+    drain()
+    assert len(list(tmp_path.glob("vlmprep-slurm/**/*.log"))) == 2
+    assert_as_undisturbed(store.get(store.prefix, tmp_path / "fetched"), mantis)
+
+
 def test_curate_runs_as_an_array(mantis, out, tmp_path):
     cli(*mantis, "--output-dir", tmp_path / "first")
     arguments = ["curate", tmp_path / "first", "--max-samples-per-tar", 4, "--max-per-subset", 20]

@@ -1,5 +1,6 @@
 """The results of `stats`, `validate`, `show` and `blend`, for people."""
 
+import shlex
 import sys
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
@@ -254,6 +255,8 @@ def launch(result: Result) -> None:
     if not result["recipe_code"]:
         about.append("Run it in a checkout of Megatron-Bridge.")
     say(*(f"# {line}" for text in about for line in text.split("\n")))
+    if result["processor_command"]:
+        say(shlex.join(result["processor_command"]))
     if result["recipe_code"]:
         say(f"cat > {result['recipe_file']} <<'RECIPE'", result["recipe_code"] + "RECIPE")
     words = result["overrides"]

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from vlmprep.storage.paths import is_remote
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -81,6 +83,8 @@ def how_to_train(result: dict[str, Any], overrides: list[str], dataset: str) -> 
         scope = f"No recipe of this model has the {encoder} encoder, which the counts are for."
     if encoder == "bridge-qwen":
         scope += "\nThe other recipes use bridge-hf: to count for one of them, add --recipe NAME."
+    if is_remote(result["target"]["processor"]):
+        scope += "\nThe processor is in a bucket, and the trainer needs it on a disk: train-command says how."
     return [
         "",
         "Train with these Megatron-Bridge overrides:",

@@ -149,7 +149,8 @@ class _ImageSequence:
         self.index = ClipIndex(times, len(frames) / fps, first.width, first.height)
 
     def decode(self, specs: Collection[FrameSpec]) -> dict[FrameSpec, bytes]:
-        return {spec: self._frame(spec) for spec in sorted(specs)}
+        ahead = self._store.ahead(sorted(specs), lambda spec: [self._frames[spec.number]])
+        return {spec: self._frame(spec) for spec in ahead}
 
     def _frame(self, spec: FrameSpec) -> bytes:
         source = self._frames[spec.number]

@@ -1,7 +1,6 @@
 """`vlmprep prepare`, `prepare-mantis` and `decode-frames`."""
 
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +16,12 @@ from vlmprep.jobs.start import start_job
 from vlmprep.jobs.submit import show_script
 from vlmprep.options.commands import Prepare, PrepareMantis
 from vlmprep.options.groups import RunOptions
+from vlmprep.shards.bucket_folder import output_folder
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.containers.saved_rows import MEDIA_SUFFIX, save_rows
 from vlmprep.sources.locate import Source
 from vlmprep.sources.presets import Mantis, PythonRows
+from vlmprep.storage.paths import full_name, path_of
 
 Rows = Iterable[Mapping[str, Any]]
 
@@ -45,7 +46,7 @@ def prepare(options: Prepare) -> dict[str, Any]:
         return _convert(out, replace(settings, source=source, subset=(), media_root=roots), run)
     finally:
         for unused in (earlier | {folder}) - _planned_rows(out):
-            shutil.rmtree(unused, ignore_errors=True)
+            out.remove(unused)
 
 
 def prepare_mantis(options: PrepareMantis) -> dict[str, Any]:
@@ -53,9 +54,9 @@ def prepare_mantis(options: PrepareMantis) -> dict[str, Any]:
         raise UsageError(
             "Give either --source-dir, a downloaded folder, or --repo, such as TIGER-Lab/Mantis-Instruct."
         )
-    name = options.repo or os.path.abspath(os.path.expanduser(options.source_dir or "."))
+    name = options.repo or full_name(options.source_dir or ".")
     job = _job(options, Source(name, bool(options.repo), Mantis.name))
-    if not (options.repo or os.path.isdir(name)):
+    if not (options.repo or path_of(name).is_dir()):
         raise UsageError(f"--source-dir {name} is not a folder. To download from the Hub, use --repo.")
     return _convert(*job)
 
@@ -71,9 +72,9 @@ def _job(
         subset=sorted(set(options.subset)),
         exclude_subset=sorted(set(options.exclude_subset)),
         split=sorted(set(options.split)),
-        media_root=[os.path.abspath(os.path.expanduser(root)) for root in options.media_root],
+        media_root=list(map(full_name, options.media_root)),
     )
-    return OutputFolder(Path(options.output_dir).absolute()), settings, run
+    return output_folder(path_of(options.output_dir).absolute()), settings, run
 
 
 def _convert(out: OutputFolder, settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from vlmprep.convert.clips import NEEDS_SOURCE_FPS, are_animations
 from vlmprep.convert.reading import split_of
 from vlmprep.convert.settings import ConversionSettings
-from vlmprep.errors import UsageError
+from vlmprep.errors import StorageError, UsageError
 from vlmprep.sample import BadRow, Reason, Row
 from vlmprep.sources.listing import list_folder
 from vlmprep.sources.media_store import MediaStore, MediaStores
@@ -18,6 +18,7 @@ from vlmprep.sources.places import MediaPlaces
 from vlmprep.sources.presets import Preset
 from vlmprep.sources.spill import Spill
 from vlmprep.sources.survey import Survey
+from vlmprep.storage.paths import is_remote, path_of
 from vlmprep.tokens.target import Target
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ def _refuse_frames(row: Row, store: MediaStore) -> None:
 
 
 def _likely_cause(path: str, places: MediaPlaces, preset: Preset) -> str:
-    for root in map(Path, places.roots):
+    for root in map(path_of, places.roots):
         listing = list_folder(root, depth=path.count("/") + 3)
         for name, cause in listing.unreadable.items():
             if f"{path}/".startswith(f"{name}/"):
@@ -87,8 +88,9 @@ def _likely_cause(path: str, places: MediaPlaces, preset: Preset) -> str:
             if name.endswith("/" + path):
                 return f"It is under {root}/{name.removesuffix('/' + path)}: give that with --media-root."
     # Annotations often have a folder of their own, beside that of the media.
-    for above in Path(places.base or places.roots[0]).parents[:2]:
-        for folder in (above, *sorted(above.glob("*/"))[:_MOST_NEIGHBOURS]):
-            if os.path.exists(folder / path):
-                return f"It is under {folder}: add --media-root {shlex.quote(str(folder))}"
+    for above in path_of(places.base or places.roots[0]).parents[:2]:
+        with suppress(OSError, ValueError, StorageError):  # They may be another's.
+            for folder in (above, *sorted(above.glob("*/"))[:_MOST_NEIGHBOURS]):
+                if (folder / path).exists() if is_remote(folder) else os.path.exists(folder / path):
+                    return f"It is under {folder}: add --media-root {shlex.quote(str(folder))}"
     return (Preset if places.has_archives else preset).without_archives

@@ -3,7 +3,6 @@
 import logging
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 from vlmprep.convert.chunking import Chunk, archive_chunks, cut_into_chunks
@@ -26,6 +25,7 @@ from vlmprep.sources.sampling import find_cutoffs
 from vlmprep.sources.source_file import SourceFile
 from vlmprep.sources.survey import Survey, find_places, survey
 from vlmprep.sources.unread import check_unread
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.target import Target
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class ConversionPlan(Plan):
     def make(cls, out: OutputFolder, settings: ConversionSettings, run: RunOptions, target: Target) -> Self:
         located = locate(settings.source, settings)
         folders = {located.root, *((located.root / file.name).parent for file in located.files)}
-        if out.root.resolve() in map(Path.resolve, folders):
+        if out.root.resolve() in (folder.resolve() for folder in folders):
             raise UsageError(f"--output-dir {out.root} is the source's own folder. Give a folder of its own.")
         found = survey(settings.source, located, settings)
         check_video_is_trainable(found, target)
@@ -119,7 +119,7 @@ class ConversionPlan(Plan):
         return {"root": self.root, "commit": self.commit, "files": self.annotations}
 
     def changed_inputs(self) -> list[str]:
-        root, source = Path(self.root), self.settings.source
+        root, source = path_of(self.root), self.settings.source
         if source.on_hub:  # A commit does not change, and the node may be offline.
             now = {file.name: file.reader for file in self.files}
             names = sorted(now)
@@ -144,7 +144,7 @@ class ConversionPlan(Plan):
     @property
     def _survey(self) -> Survey:
         path = RowPath(self.settings, self.function, self.cutoffs)
-        return Survey(Path(self.root), self.files, self.places, path, excluded_rows=self.excluded_rows)
+        return Survey(path_of(self.root), self.files, self.places, path, excluded_rows=self.excluded_rows)
 
     def mend(self, out: OutputFolder) -> None:
         if self.spool and not is_whole(out.spool / self.spool):
@@ -153,7 +153,7 @@ class ConversionPlan(Plan):
                 raise UsageError(f"The source has changed since {out.root} was planned. Add --overwrite.")
 
     def with_restored_media(self) -> Self:
-        root, settings, places = Path(self.root), self.settings, list(self.places)
+        root, settings, places = path_of(self.root), self.settings, list(self.places)
         finder = PlaceFinder({str(root / name) for name in self.annotations})
         users = {file.places: (file, file.split) for file in self.files}
         users |= {

@@ -127,8 +127,12 @@ def announce(
         drafts = list(chain.from_iterable(by_row))
         per_row = _frame_bytes_per_row(stages, drafts) * len(drafts) / len(by_row)
     rows = rows or _rows_in_shards(found)
+    size = int(per_row * rows)
+    if not out.is_on_disk:
+        log.info(f"Estimated output size: about {human_bytes(size)} for {rows:,} rows.")
+        return
     existing = next(folder for folder in (out.root, *out.root.parents) if folder.exists())
-    size, free = int(per_row * rows), shutil.disk_usage(existing).free
+    free = shutil.disk_usage(existing).free
     message = (
         f"Estimated output size: about {human_bytes(size)} for {rows:,} rows. Free space in {out.root}: "
         f"{human_bytes(free)}."

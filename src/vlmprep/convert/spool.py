@@ -6,7 +6,7 @@ has to find its rows by path. Each is then a look-up in this index, which is map
 
 import tokenize
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ from vlmprep.hashing import stable_hash
 from vlmprep.media.blob import open_file
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.containers.record import Record
+from vlmprep.storage.ahead import Extent, fetched_ahead
+from vlmprep.storage.paths import on_disk
 
 _FIELDS = ("offset", "size", "file", "row", "line", "streamed", "clip", "check")
 _ROW = np.dtype([(name, "<u8") for name in (*_FIELDS, "group")])
@@ -51,7 +53,7 @@ def _name_for(arrays: Iterable[npt.NDArray[Any]]) -> str:
 def is_whole(folder: Path) -> bool:
     """As far as shows without reading the rows, each of which is checked when it is read."""
     try:
-        wanted, index = (np.load(folder / name) for name in ("wanted.npy", "index.npy"))
+        wanted, index = (np.load(on_disk(folder / name)) for name in ("wanted.npy", "index.npy"))
         return (
             _name_for([wanted, index]) == folder.name
             and (folder / "rows").stat().st_size == index["size"].sum()
@@ -126,8 +128,8 @@ class Spool:
     def __init__(self, out: OutputFolder, name: str) -> None:
         self._out, self._folder = out, out.spool / name
         try:
-            self._index = np.load(self._folder / "index.npy", mmap_mode="r")
-            self._keys, self._positions = np.load(self._folder / "wanted.npy", mmap_mode="r")
+            self._index = np.load(on_disk(self._folder / "index.npy"), mmap_mode="r")
+            self._keys, self._positions = np.load(on_disk(self._folder / "wanted.npy"), mmap_mode="r")
             self._rows = open_file(self._folder / "rows")
         except FileNotFoundError as error:
             raise self._damaged() from error
@@ -141,6 +143,12 @@ class Spool:
         if xxhash.xxh3_64_intdigest(data := self._rows.read_at(offset, size)) != check:
             raise self._damaged()
         return Entry(file, row, Record.from_bytes(data, line or None), group)
+
+    def entries(self, positions: Iterable[int]) -> Iterator[Entry]:
+        if not self._out.is_on_disk:
+            url = str(self._folder / "rows")
+            positions = fetched_ahead(positions, lambda at: [Extent(url, *self._index[at].item()[:2])])
+        return map(self.entry, positions)
 
     def members_needed(self, position: int) -> int:
         return int(self._index[position]["streamed"])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 
 from vlmprep.convert.chunking import Chunk
@@ -20,6 +20,7 @@ from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.containers.record import Record
 from vlmprep.sources.containers.tables import Table, TableCursor
 from vlmprep.sources.survey import Survey
+from vlmprep.storage.ahead import Extent, fetched_ahead
 from vlmprep.tokens.target import TargetSpec
 
 
@@ -38,6 +39,7 @@ class ConversionWorker:
         self._stages = Stages(out, settings, run, target)
         self._reader = RowReader(source, settings, self._stages.spill)
         self._cursor: TableCursor | None = None
+        self._last_clip: int | None = None
 
     def close(self) -> None:
         self._stages.close()
@@ -48,7 +50,7 @@ class ConversionWorker:
         if chunk.kind in ("archive", "leftover"):
             yield from self._joined(chunk, assignment.orders or Orders(), receipt)
         elif chunk.kind == "spooled":
-            yield from self._convert(receipt, map(self._spooled, range(chunk.start, chunk.stop or 0)))
+            yield from self._convert(receipt, self._spooled(range(chunk.start, chunk.stop or 0)))
         else:
             yield from self._convert(
                 receipt, (entry for part in chunk.ranges() for entry in self._in_place(*part))
@@ -63,16 +65,28 @@ class ConversionWorker:
                 receipt.added += max(len(results) - 1, 0)
                 yield from results
 
-        return self._stages.convert(drafts())
+        is_remote = any(places.is_remote for places in self._source.places)
+        return self._stages.convert(fetched_ahead(drafts(), self._extents) if is_remote else drafts())
+
+    def _extents(self, draft: Draft | Reject) -> Iterator[Extent]:
+        if isinstance(draft, Draft):
+            # Neighbours that share a clip open it once.
+            shares_clip, self._last_clip = draft.first_clip == self._last_clip is not None, draft.first_clip
+            clips = (
+                [] if shares_clip else [c.source for c in draft.row.clips if not isinstance(c.source, tuple)]
+            )
+            for reference in (*draft.row.images, *clips):
+                yield from draft.store.extents(reference)
 
     @cached_property
     def _spool(self) -> Spool:
         return Spool(self._out, self._spool_name)
 
-    def _spooled(self, position: int) -> Entry:
-        entry = self._spool.entry(position)
-        file = self._source.files[entry.file]
-        return entry._replace(record=file.reader.restore(entry.record, self._source.root / file.name))
+    def _spooled(self, positions: Iterable[int]) -> Iterator[Entry]:
+        paths = cache(lambda number: self._source.root / self._source.files[number].name)
+        for entry in self._spool.entries(positions):
+            reader = self._source.files[entry.file].reader
+            yield entry._replace(record=reader.restore(entry.record, paths(entry.file)))
 
     def _in_place(self, number: int, start: int, stop: int | None) -> Iterator[Entry]:
         file = self._source.files[number]
@@ -93,7 +107,7 @@ class ConversionWorker:
         with closing(ArchiveJoin(self._spool, stores, orders.skip, self._out)) as join:
             for rows in join.ready_rows(archives):
                 claimed += rows
-                yield from self._convert(receipt, map(self._spooled, rows))
+                yield from self._convert(receipt, self._spooled(rows))
             if chunk.archive:
                 receipt.notes = {
                     "claimed": claimed,
@@ -104,5 +118,5 @@ class ConversionWorker:
             receipt.notes, taken = {"basis": orders.digest()}, orders.skip.union(claimed)
             yield from self._convert(
                 receipt,
-                (self._spooled(row) for row in range(chunk.start, chunk.stop or 0) if row not in taken),
+                self._spooled(row for row in range(chunk.start, chunk.stop or 0) if row not in taken),
             )

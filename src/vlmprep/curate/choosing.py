@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from vlmprep.hashing import stable_hash
 from vlmprep.media.image_repair import data_uri
 from vlmprep.problems import Problem, Verdict
 from vlmprep.sources.selection import require_subsets
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.arrays import Bools, Ints
 
 _PAIRS_SHOWN = 12
@@ -115,7 +115,7 @@ def _remove_leaks(
 ) -> None:
     table, rows = judged.table, []
     benchmarks = [
-        open_benchmark(Path(path), shelf, judged.setup.target, workers) for path in settings.against
+        open_benchmark(path_of(path), shelf, judged.setup.target, workers) for path in settings.against
     ]
     trained = np.flatnonzero(pc.equal(table["split"], "train").to_numpy() & (removals.cause < 0))
     for row, (position, original) in find_leaks(shelf, table, trained, benchmarks, workers):

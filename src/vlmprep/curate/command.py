@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from vlmprep.curate.choosing import check_codes, choose
@@ -17,11 +16,13 @@ from vlmprep.jobs.start import start_job
 from vlmprep.jobs.submit import show_script
 from vlmprep.options.commands import Curate
 from vlmprep.options.groups import RunOptions
+from vlmprep.shards.bucket_folder import output_folder
 from vlmprep.shards.folder import OutputFolder
+from vlmprep.storage.paths import path_of
 
 
 def curate(options: Curate) -> dict[str, Any]:
-    run, out = settled(RunOptions.among(vars(options))), OutputFolder(Path(options.output_dir).absolute())
+    run, out = settled(RunOptions.among(vars(options))), output_folder(path_of(options.output_dir).absolute())
     if run.dry_run and run.slurm:
         return show_script(out, run)
     settings = _settings(options, out)
@@ -33,12 +34,14 @@ def _settings(options: Curate, out: OutputFolder) -> CurationSettings:
     if options.skip_token_counts:
         raise UsageError("curate chooses and repairs by the counts. Leave out --skip-token-counts.")
     given = [options.datasets] if isinstance(options.datasets, str | os.PathLike) else options.datasets
-    datasets, against = ([os.path.realpath(path) for path in paths] for paths in (given, options.against))
+    datasets, against = (
+        [str(path_of(path).resolve()) for path in paths] for paths in (given, options.against)
+    )
     selections = open_inputs(datasets)
-    for root in (*(each.dataset.root for each in selections), *map(Path, against)):
+    for root in (*(each.dataset.root for each in selections), *map(path_of, against)):
         if out.root.resolve().is_relative_to(root):
             raise UsageError(f"--output-dir {out.root} is in {root}, which curate only reads. Give another.")
-    remembered = {name: value for path in datasets for name, value in settled_flags(Path(path)).items()}
+    remembered = {name: value for path in datasets for name, value in settled_flags(path_of(path)).items()}
     setup = settle(out.root, selections, remembered | options.overrides)
     spec = setup.target.spec
     is_copy = any(spec.folder == each.dataset.folder.processor for each in selections)

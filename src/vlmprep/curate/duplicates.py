@@ -57,7 +57,7 @@ def _text_hash(contents: Contents, near: bool) -> int:
 
 
 def _text_hashes(shelf: Shelf, near: bool, places: list[Place]) -> Any:
-    return np.array([_text_hash(shelf.text(place), near) for place in places], np.uint64)
+    return np.array([_text_hash(shelf.text(place), near) for place in shelf.ahead(places)], np.uint64)
 
 
 def _pictures(contents: Contents) -> list[bytes]:
@@ -70,7 +70,7 @@ def _copies(shelf: Shelf, near: bool, places: list[Place]) -> list[tuple[int, in
     """`places` come in groups of one text. Each copy and its original, by position."""
     pairs, text = [], None
     with tempfile.TemporaryDirectory() as scratch:
-        for number, place in enumerate(places):
+        for number, place in enumerate(shelf.ahead(places)):
             contents = shelf.contents(place)
             if text != (text := _text_hash(contents, near)):
                 seen, similar = dict[bytes, int](), _Similar(shelf, Path(scratch, "sketches"))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from vlmprep.problems import Problem
 from vlmprep.shards.dataset import Selection, open_datasets
 from vlmprep.shards.writer import MAX_KEY_LENGTH
 from vlmprep.sources.splits import split_called
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.facts import first_alike
 from vlmprep.tokens.target import Target
 
@@ -29,7 +29,7 @@ _NEED_DECODING = {Problem.DAMAGED_IMAGE.code, Problem.UNDECODABLE_IMAGE.code}
 
 
 def open_inputs(paths: Sequence[str]) -> list[Selection]:
-    selections = [selection for path in paths for selection in open_datasets(dataset_path(Path(path)))]
+    selections = [selection for path in paths for selection in open_datasets(dataset_path(path_of(path)))]
     if not selections or len({(each.dataset.split_file, str(each.renamed)) for each in selections}) < len(
         selections
     ):
@@ -39,7 +39,7 @@ def open_inputs(paths: Sequence[str]) -> list[Selection]:
 
 def fingerprint(path: str) -> str:
     """Of a dataset or a folder of images, without reading shards or images."""
-    root, digest = Path(path), xxhash.xxh3_64()
+    root, digest = path_of(path), xxhash.xxh3_64()
     if not root.exists():
         return ""
     if not is_dataset(root):
@@ -51,7 +51,7 @@ def fingerprint(path: str) -> str:
             hashes = (dataset.manifest or {}).get("shards")
             digest.update(ascii((shards, sorted(dataset.excludes), dataset.field_map, hashes)).encode())
             files += [] if hashes else [dataset.root / name for name, _ in shards]
-    for file in filter(Path.exists, files):
+    for file in (file for file in files if file.exists()):
         status = file.stat()
         digest.update(ascii((file.name, status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()
@@ -70,7 +70,9 @@ def judged_inputs(settings: CurationSettings, target: Target, workers: int | Non
     if not len(table := joined(tables).combine_chunks()):
         raise UsageError(f"{settings.datasets[0]} has no samples in any split. See its .nv-meta/split.yaml.")
     target = Target(target.spec, keep_frames=True)
-    return Judged(Setup(Path(settings.datasets[0]), selections, target, Budget.among(vars(settings))), table)
+    return Judged(
+        Setup(path_of(settings.datasets[0]), selections, target, Budget.among(vars(settings))), table
+    )
 
 
 def _with_decoding(table: pa.Table, selection: Selection, target: Target, workers: int | None) -> pa.Table:

@@ -27,6 +27,7 @@ from vlmprep.sample import BadRow, readable
 from vlmprep.shards.dataset import open_datasets
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.listing import list_folder
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.arrays import Ints
 from vlmprep.tokens.facts import table_of
 from vlmprep.tokens.target import Target
@@ -63,7 +64,7 @@ class Benchmark:
     def media(self, place: Place) -> list[list[bytes]]:
         """Its images, and then the frames of each clip."""
         if self.shelf is None:
-            return [[Path(self.path, os.fsdecode(place.shard)).read_bytes()]]
+            return [[(self.path / os.fsdecode(place.shard)).read_bytes()]]
         contents = self.shelf.contents(place)
         return [contents.imgs, *contents.videos]
 
@@ -94,7 +95,7 @@ def open_benchmark(
         return Benchmark(path, None), table_of(places, _PLACES)
     selections = open_datasets(dataset_path(path))
     table = joined([table_of_selection(each, target, workers) for each in selections])
-    if any(Path(part.root) == path for part in inputs.parts):
+    if any(path_of(part.root) == path for part in inputs.parts):
         table = table.filter(pc.not_equal(table["split"], "train"))  # Or all would match themselves.
         if not len(table):
             raise UsageError(f"--against {path} is also an input, and has no val or test sample to match.")
@@ -104,7 +105,7 @@ def open_benchmark(
 def _sketches(number: int, benchmark: Benchmark, places: list[Place]) -> list[tuple[Original, bytes, bytes]]:
     """Each picture with its digest and its sketch, which is empty if it can't be read."""
     found = []
-    for place in places:
+    for place in benchmark.shelf.ahead(places) if benchmark.shelf else places:
         position = 0
         for clip, pictures in enumerate(benchmark.media(place)):
             for data in pictures:
@@ -128,7 +129,7 @@ class _Search:
         return Gallery(self._path)
 
     def __call__(self, places: list[Place]) -> list[Leak | None]:
-        return [next(self._leaks(place), None) for place in places]
+        return [next(self._leaks(place), None) for place in self._shelf.ahead(places)]
 
     def _leaks(self, place: Place) -> Iterator[Leak]:
         contents, position = self._shelf.contents(place), -1

@@ -16,6 +16,7 @@ from vlmprep.dataset.shelf import Shelf
 from vlmprep.problems import Problem, Verdict
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.seals import file_digest
+from vlmprep.storage.paths import on_disk
 from vlmprep.tokens.arrays import Bools, Ints
 
 ORDER, PAIRS = "order.arrow", "pairs.json"
@@ -87,5 +88,5 @@ def write_order(
 
 def read_chunk(path: Path, chunk: int) -> tuple[pa.Table, list[tuple[str, str]]]:
     """Its rows, and the causes that their `cause` counts in."""
-    reader = pa.ipc.open_file(pa.memory_map(os.fsencode(path)))
+    reader = pa.ipc.open_file(pa.memory_map(os.fsencode(on_disk(path))))
     return pa.Table.from_batches([reader.get_batch(chunk)]), json.loads(reader.schema.metadata[b"causes"])

@@ -16,6 +16,7 @@ from vlmprep.jobs.planning import target_of
 from vlmprep.options.groups import RunOptions
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.seals import file_digest
+from vlmprep.storage.paths import on_disk
 from vlmprep.tokens.target import Target
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ class CurationPlan(Plan):
         return CurationWorker(out, Shelf(self.parts), order, self.settings, run, self.target(out))
 
     def mend(self, out: OutputFolder) -> None:
-        if file_digest(out.spool / self.spool / ORDER) != self.spool:
+        if file_digest(on_disk(out.spool / self.spool / ORDER)) != self.spool:
             log.warning(f"The order of the samples in {out.spool} is missing or damaged. Making it again.")
             if self.make(out, self.settings, RunOptions(), target_of(self.settings)).spool != self.spool:
                 raise UsageError(f"The datasets have changed since {out.root} was planned. Add --overwrite.")

@@ -46,7 +46,7 @@ class CurationWorker:
 
     def results(self, assignment: Assignment, receipt: Receipt) -> Iterator[Encoded | Removed]:
         table, causes = read_chunk(self._order, assignment.chunk)
-        for place, row in zip(places_in(table), table.to_pylist(), strict=True):
+        for place, row in zip(self._shelf.ahead(places_in(table)), table.to_pylist(), strict=True):
             if row["cause"] >= 0:
                 reason, detail = causes[row["cause"]]
                 yield Removed(place.key, self._shelf.id(place), reason, detail, row["twin"])

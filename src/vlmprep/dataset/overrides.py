@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 from vlmprep.budget import Budget
+from vlmprep.storage.paths import in_energon, is_remote
+from vlmprep.tokens.processor_files import fingerprint
 from vlmprep.tokens.target import Target
 
 _ENCODER_LIMITS = ("min_pixels", "max_pixels", "max_num_images", "max_num_frames", "max_visual_tokens")
@@ -27,6 +29,15 @@ def _value(value: object) -> str:
     return '"' + text.replace('"', r"\"") + '"'  # Hydra gives most other characters a meaning.
 
 
+def processor_fetch(target: Target) -> list[str]:
+    """The command that brings a processor from a bucket, since transformers reads it only from a disk."""
+    folder = target.spec.folder
+    if not (folder and target.files and is_remote(folder)) or target.family.runs_hub_code:
+        return []
+    name = f"processor-{fingerprint(target.files.contents())[:8]}"
+    return ["vlmprep", "copy-processor", str(folder), "--output-dir", name]
+
+
 def bridge_overrides(path: Path, target: Target, budget: Budget, *, has_val: bool) -> list[str]:
     """Every setting that the counts rest on, since recipes differ in their defaults.
 
@@ -34,10 +45,10 @@ def bridge_overrides(path: Path, target: Target, budget: Budget, *, has_val: boo
     """
     if not any(encoder.startswith("bridge-") for encoder in target.family.encoders):
         return []
-    copy = None if target.family.runs_hub_code else target.spec.folder
+    copy, fetch = None if target.family.runs_hub_code else target.spec.folder, processor_fetch(target)
     values: dict[str, object] = {
-        "dataset.path": path,
-        "dataset.task_encoder.hf_processor_path": copy or target.spec.model,
+        "dataset.path": in_energon(path),
+        "dataset.task_encoder.hf_processor_path": fetch[-1] if fetch else copy or target.spec.model,
         "dataset.task_encoder.hf_processor_revision": None,
     }
     if budget.seq_length:

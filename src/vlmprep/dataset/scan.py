@@ -17,6 +17,7 @@ from vlmprep.progress import progress
 from vlmprep.sample import readable
 from vlmprep.shards.codec import member_paths, video_note
 from vlmprep.shards.reader import StoredSample, read_samples
+from vlmprep.storage.paths import opened_on_disk
 from vlmprep.tokens.facts import SampleFacts, TextCounts, rows_table, side_by_side, table_of
 from vlmprep.tokens.prompt import Prompts
 from vlmprep.tokens.tally import Tally
@@ -76,7 +77,7 @@ def _scan_shard(job: ScanJob, prompts: Prompts) -> Scan:
     details: dict[tuple[str, str], str] = {}
     digest = fault = None
     try:
-        with (job.root / job.shard).open("rb") as file:
+        with opened_on_disk(job.root / job.shard) as file:
             for stored in read_samples(
                 file, lambda extension: extension in mapped or extension == "meta.json"
             ):

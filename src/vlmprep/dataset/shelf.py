@@ -1,10 +1,9 @@
 """Fetching the samples of finished datasets one by one, in any order, here or in a pool of processes."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -19,6 +18,8 @@ from vlmprep.sample import readable
 from vlmprep.shards.codec import MEMBERS, read_members
 from vlmprep.shards.dataset import Selection
 from vlmprep.shards.reader import read_own_sample, read_sample_at
+from vlmprep.storage.ahead import Extent, fetched_ahead
+from vlmprep.storage.paths import is_remote, path_of
 from vlmprep.tokens.arrays import Ints
 
 Result = TypeVar("Result")
@@ -58,10 +59,21 @@ class Shelf:
     def members(self, place: Place, wanted: Collection[str] = MEMBERS) -> dict[str, bytes]:
         """Those that are not `wanted` may be empty."""
         part = self.parts[place.part]
-        shard = Path(f"{part.root}/{place.shard}")
+        shard = path_of(f"{part.root}/{place.shard}")
         if part.is_own:
             return read_own_sample(shard, place.offset, place.size, place.key, wanted)
         return read_sample_at(shard, place.offset, place.size).members
+
+    def ahead(self, places: Iterable[Place]) -> Iterable[Place]:
+        """The same places. Those in a bucket are fetched some time before they are read."""
+        if not any(is_remote(part.root) for part in self.parts):
+            return places
+
+        def extents(place: Place) -> list[Extent]:
+            root = self.parts[place.part].root
+            return [Extent(f"{root}/{place.shard}", place.offset, place.size)] if is_remote(root) else []
+
+        return fetched_ahead(places, extents)
 
     def contents(self, place: Place) -> Contents:
         return read_contents(self.members(place), self.parts[place.part].field_map)
@@ -84,7 +96,7 @@ def id_in(meta: dict[str, Any]) -> str | None:
 
 
 def _ids(shelf: Shelf, places: list[Place]) -> list[str | None]:
-    return list(map(shelf.id, places))
+    return list(map(shelf.id, shelf.ahead(places)))
 
 
 def evenly(rows: Ints, size: int = 500) -> list[Ints]:

@@ -13,11 +13,12 @@ import xxhash
 
 from vlmprep.dataset.scan import ScanJob, scan_all
 from vlmprep.dataset.setup import Setup
-from vlmprep.errors import UsageError, VlmprepError
+from vlmprep.errors import StorageError, UsageError, VlmprepError
 from vlmprep.media.images import Depth
 from vlmprep.sample import readable
 from vlmprep.shards.dataset import BrokenMetadata, Dataset, Selection, how_to_rebuild, read_manifest
 from vlmprep.shards.folder import OutputFolder
+from vlmprep.storage.paths import file_sizes
 from vlmprep.tokens.facts import COUNTS_SCHEMA, rows_table, side_by_side
 from vlmprep.tokens.target import Target
 
@@ -49,11 +50,12 @@ def _require_shards(selection: Selection) -> None:
     """The table says nothing of what has become of the shards since."""
     dataset = selection.dataset
     written = {shard["name"]: shard for shard in (dataset.manifest or {})["shards"]}
+    sizes = file_sizes(dataset.root, [name for name, _ in selection.shards()])
     for name, _ in selection.shards():
         path = dataset.root / name
-        if not path.is_file():
+        if (size := sizes.get(name)) is None:
             fault = "is missing"
-        elif (size := path.stat().st_size) != written[name]["bytes"]:
+        elif size != written[name]["bytes"]:
             fault = f"has {size:,} bytes, and was written with {written[name]['bytes']:,}"
         elif dataset.shard_counts.get(name) != written[name]["samples"]:
             raise BrokenMetadata(
@@ -176,6 +178,9 @@ def _own_table(dataset: Dataset, target: Target, workers: int | None) -> pa.Tabl
         )
     order = pc.sort_indices(table, [("shard", "ascending"), ("offset", "ascending")])
     counts = found.take(pc.sort_indices(order))
-    with suppress(OSError), dataset.folder.replacing(cache) as file:  # The folder may be read-only.
+    with (
+        suppress(OSError, StorageError),
+        dataset.folder.replacing(cache) as file,
+    ):  # The folder may be read-only.
         pq.write_table(counts, file, write_page_checksum=True)
     return side_by_side(table, counts)

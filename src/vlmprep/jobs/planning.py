@@ -7,7 +7,6 @@ import json
 import secrets
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import xxhash
@@ -20,6 +19,7 @@ from vlmprep.options.declaring import Command, flag
 from vlmprep.options.groups import DEFAULT_MODEL, JobSettings, Limits, RunOptions
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.seals import sealed
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
 from vlmprep.tokens.recipes import find_recipe, require_trains
 from vlmprep.tokens.target import Target, family_without_download, find_target
@@ -38,7 +38,9 @@ def with_target(options: Command, kind: type[Settings], **more: Any) -> Settings
     model = str(values["model"] or DEFAULT_MODEL)
     if "fps" in values and "fps" not in options.given and (family := family_without_download(model)):
         values["fps"] = family.fps
-    settings = kind.among(values | {"model": str(Path(model).resolve()) if Path(model).is_dir() else model})
+    settings = kind.among(
+        values | {"model": str(folder.resolve()) if (folder := path_of(model)).is_dir() else model}
+    )
     Budget.among(values)
     if settings.skip_token_counts and settings.over_budget != "keep":
         raise UsageError(
@@ -130,7 +132,7 @@ def _refuse_changes(out: OutputFolder, changes: list[str], advice: str = _START_
 
 
 def _changed_inputs(plan: Plan) -> list[str]:
-    changes, model = plan.changed_inputs(), Path(plan.settings.processor_folder())
+    changes, model = plan.changed_inputs(), path_of(plan.settings.processor_folder())
     if (
         plan.processor
         and model.is_dir()

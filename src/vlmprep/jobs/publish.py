@@ -1,6 +1,5 @@
 """From receipts to a dataset that Energon loads. No shard is read, and doing it twice is harmless."""
 
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -22,6 +21,7 @@ from vlmprep.shards.dataset import BrokenMetadata, read_manifest, read_mapping
 from vlmprep.shards.folder import CONFIG_FILES, FORMAT_VERSION, INFO_FILES, OutputFolder
 from vlmprep.shards.seals import file_digest, sealed
 from vlmprep.shards.writer import ShardRecord
+from vlmprep.storage.paths import each_at
 from vlmprep.version import __version__
 
 MEMBER_SIZES = "member_sizes"
@@ -90,9 +90,8 @@ def write_rejects(out: OutputFolder, receipts: list[Receipt]) -> None:
 
 def _merge_lines(out: OutputFolder, path: Path, receipts: list[Receipt]) -> None:
     with out.replacing(path) as merged:
-        for receipt in receipts:
-            with chunk_file(out, receipt.chunk, path.name).open("rb") as file:
-                shutil.copyfileobj(file, merged)
+        files = (chunk_file(out, receipt.chunk, path.name) for receipt in receipts)
+        merged.writelines(each_at(out.root, lambda file: file.read_bytes(), files))
 
 
 def publish(
@@ -131,16 +130,19 @@ def tidy_up(out: OutputFolder, plan: Plan, receipts: list[Receipt]) -> None:
     out.sweep()
 
 
-def _chunk_table(out: OutputFolder, receipt: Receipt, columns: list[str] | None = None) -> pa.Table:
-    return read_parquet(chunk_file(out, receipt.chunk, "parquet"), columns)
+def _chunk_tables(
+    out: OutputFolder, receipts: list[Receipt], columns: list[str] | None = None
+) -> Iterator[tuple[Receipt, pa.Table]]:
+    files = (chunk_file(out, receipt.chunk, "parquet") for receipt in receipts)
+    return zip(receipts, each_at(out.root, lambda file: read_parquet(file, columns), files), strict=True)
 
 
 def _merge_samples(out: OutputFolder, receipts: list[Receipt]) -> None:
-    schema = _chunk_table(out, receipts[0]).drop_columns(MEMBER_SIZES).schema
+    schema = next(_chunk_tables(out, receipts[:1]))[1].drop_columns(MEMBER_SIZES).schema
     with out.replacing(out.samples) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
         group: list[pa.Table] = []
-        for receipt in receipts:
-            group.append(_chunk_table(out, receipt, schema.names))
+        for receipt, table in _chunk_tables(out, receipts, schema.names):
+            group.append(table)
             if sum(map(len, group)) >= _ROWS_PER_GROUP or receipt is receipts[-1]:
                 writer.write_table(pa.concat_tables(group))
                 group.clear()
@@ -148,8 +150,7 @@ def _merge_samples(out: OutputFolder, receipts: list[Receipt]) -> None:
 
 def _shard_contents(out: OutputFolder, receipts: list[Receipt]) -> Iterator[energon_meta.ShardContents]:
     numbers = {shard.name: number for number, shard in enumerate(shards_of(receipts))}
-    for receipt in receipts:
-        table = _chunk_table(out, receipt, ["key", "shard", MEMBER_SIZES])
+    for receipt, table in _chunk_tables(out, receipts, ["key", "shard", MEMBER_SIZES]):
         keys, shard_of = np.array(table["key"].to_pylist()), np.array(table["shard"].to_pylist())
         sizes = table[MEMBER_SIZES].combine_chunks().flatten().to_numpy().reshape(-1, len(MEMBERS))
         for shard in receipt.shards:

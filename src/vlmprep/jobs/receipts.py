@@ -1,9 +1,7 @@
 """What a chunk leaves behind. Its receipt is written last, and vouches for the rest."""
 
 import json
-import os
 import socket
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
@@ -13,11 +11,13 @@ import pyarrow as pa
 import xxhash
 
 from vlmprep.dataset.tables import read_parquet
+from vlmprep.errors import StorageError
 from vlmprep.jobs.fingerprints import archive_mark
 from vlmprep.jobs.plan import Plan, Receipt
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.seals import file_digest, sealed, unsealed
 from vlmprep.shards.writer import ShardRecord
+from vlmprep.storage.paths import each_at, file_sizes, path_of
 
 
 def chunk_file(out: OutputFolder, chunk: int, suffix: str) -> Path:
@@ -35,14 +35,7 @@ def write_chunk_file(out: OutputFolder, receipt: Receipt, suffix: str, data: byt
     receipt.files[suffix] = xxhash.xxh3_64_hexdigest(data)
 
 
-def _size(path: Path) -> int | None:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return None
-
-
-def _read_receipt(out: OutputFolder, plan: Plan, chunk: int, mark_of: Callable[[str], str]) -> Receipt | None:
+def _read_receipt(out: OutputFolder, plan: Plan, chunk: int) -> Receipt | None:
     try:
         value = unsealed(json.loads(chunk_file(out, chunk, "json").read_bytes()))
         # The first release had its notes among the other fields.
@@ -52,43 +45,51 @@ def _read_receipt(out: OutputFolder, plan: Plan, chunk: int, mark_of: Callable[[
         receipt.notes |= notes
     except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
         return None
-    whole = all(
-        (_size(out.root / shard.name), _size(out.root / f"{shard.name}.idx"))
-        == (shard.bytes, 8 * (shard.samples + 1))
-        for shard in receipt.shards
-    )
-    # An archive that has since been deleted changes nothing that was written. One that was replaced may.
-    same_media = all(
-        not os.path.exists(path) or mark_of(path) == mark for path, mark in receipt.media.items()
-    )
     is_ours = (receipt.plan, receipt.chunk) == (plan.identity, chunk)
-    return receipt if is_ours and whole and same_media and _has_files(out, receipt) else None
+    return receipt if is_ours and _has_files(out, receipt) else None
 
 
 def _has_files(out: OutputFolder, receipt: Receipt) -> bool:
-    path_of = partial(chunk_file, out, receipt.chunk)
+    file_of = partial(chunk_file, out, receipt.chunk)
     if receipt.files:
-        return all(file_digest(path_of(suffix)) == digest for suffix, digest in receipt.files.items())
+        return all(file_digest(file_of(suffix)) == digest for suffix, digest in receipt.files.items())
     try:  # The first release kept no digests.
-        rejects = path_of("rejects.jsonl").read_bytes().count(b"\n") if receipt.rejects else 0
-        return bool(len(read_parquet(path_of("parquet"))) + rejects == receipt.rows)
+        rejects = file_of("rejects.jsonl").read_bytes().count(b"\n") if receipt.rejects else 0
+        return bool(len(read_parquet(file_of("parquet"))) + rejects == receipt.rows)
     except (OSError, pa.ArrowException):
         return False
 
 
 def finished_chunks(out: OutputFolder, plan: Plan, chunks: list[int] | None = None) -> dict[int, Receipt]:
     """The receipts whose shards are still there, whole, and made from today's media."""
-    mark_of = cache(archive_mark)
-    found = (
-        _read_receipt(out, plan, chunk, mark_of)
-        for chunk in (plan.share() + plan.closing_chunks() if chunks is None else chunks)
-    )
-    return {receipt.chunk: receipt for receipt in found if receipt}
+    chunks = plan.share() + plan.closing_chunks() if chunks is None else chunks
+    names = _receipt_names(out)
+    chunks = [chunk for chunk in chunks if chunk_file(out, chunk, "json").name in names]
+    receipts = list(filter(None, each_at(out.root, partial(_read_receipt, out, plan), chunks)))
+    expected = {receipt.chunk: _shard_sizes(receipt) for receipt in receipts}
+    sizes = file_sizes(out.root, [name for own in expected.values() for name in own]) if receipts else {}
+    # An archive that has since been deleted changes nothing that was written. One that was replaced may.
+    mark_of = cache(lambda path: archive_mark(path) if path_of(path).exists() else None)
+    return {
+        receipt.chunk: receipt
+        for receipt in receipts
+        if expected[receipt.chunk].items() <= sizes.items()
+        and all(mark_of(path) in (None, mark) for path, mark in receipt.media.items())
+    }
+
+
+def _shard_sizes(receipt: Receipt) -> dict[str, int]:
+    indexes = {f"{shard.name}.idx": 8 * (shard.samples + 1) for shard in receipt.shards}
+    return indexes | {shard.name: shard.bytes for shard in receipt.shards}
+
+
+def _receipt_names(out: OutputFolder) -> set[str]:
+    return {path.name for path in out.receipts.glob("*.json")}
 
 
 def all_have_receipts(out: OutputFolder, chunks: list[int]) -> bool:
     """A quick test, for the many tasks that are not the last."""
-    names = set(os.listdir(out.receipts)) if out.receipts.is_dir() else set()
+    names = _receipt_names(out)
     return all(chunk_file(out, chunk, "json").name in names for chunk in chunks)
 
 
@@ -100,7 +101,7 @@ def record_failure(out: OutputFolder, chunk: int, task: int | None, error: str) 
     failure = {"chunk": chunk, "task": task, "host": socket.gethostname(), "error": error}
     try:
         out.write_json(failure_file(out, chunk), failure)
-    except OSError:
+    except (OSError, StorageError):
         return  # The disk may be the failure. The message has gone to the log in any case.
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from vlmprep.errors import TooManyRejects, UsageError, VlmprepError, explain
+from vlmprep.errors import StorageError, TooManyRejects, UsageError, VlmprepError, explain
 from vlmprep.jobs.chunk import ChunkRunner
 from vlmprep.jobs.plan import Assignment, Plan, Receipt, save_plan
 from vlmprep.jobs.planning import provide_processor, require_same_tools
@@ -40,7 +40,7 @@ def settled(run: RunOptions) -> RunOptions:
         raise UsageError(f"{flag(given[0])} has an effect only with --slurm.")
     if run.slurm or run.download_only or run.dry_run:
         return run
-    array_id = os.environ.get("SLURM_ARRAY_TASK_ID", "")
+    array_id = os.environ.get("SLURM_ARRAY_TASK_ID") or os.environ.get("JOB_COMPLETION_INDEX", "")
     if run.num_tasks is None and (array_id or run.task_id is not None):
         raise UsageError(
             "This is one task of several, and --num-tasks is missing: every task would convert everything. "
@@ -52,7 +52,8 @@ def settled(run: RunOptions) -> RunOptions:
     task = int(array_id) if run.task_id is None and array_id.isdigit() else run.task_id
     if task is None and run.num_tasks > 1:
         raise UsageError(
-            "--num-tasks needs --task-id or SLURM_ARRAY_TASK_ID. To submit all the tasks, add --slurm."
+            "--num-tasks needs --task-id, SLURM_ARRAY_TASK_ID or JOB_COMPLETION_INDEX. To submit all the "
+            "tasks, add --slurm."
         )
     if not 0 <= (task or 0) < run.num_tasks:
         last = run.num_tasks - 1
@@ -120,13 +121,13 @@ def _run(out: OutputFolder, plan: Plan, run: RunOptions, assignments: list[Assig
             failures[assignment.chunk] = outcome
             record_failure(out, assignment.chunk, run.task_id, explain(outcome))
             log.debug("", exc_info=outcome)
-            if isinstance(outcome, OSError) and outcome.errno in (errno.ENOSPC, errno.EDQUOT):
+            is_full = isinstance(outcome, OSError) and outcome.errno in (errno.ENOSPC, errno.EDQUOT)
+            if is_full or isinstance(outcome, StorageError):  # The other chunks would fail alike.
                 break
     if failures:
         causes = Counter(map(explain, failures.values()))
-        kind = (
-            UsageError if all(isinstance(error, UsageError) for error in failures.values()) else VlmprepError
-        )
+        is_usage = all(getattr(error, "exit_code", 1) == UsageError.exit_code for error in failures.values())
+        kind = UsageError if is_usage else VlmprepError
         raise kind(
             f"{len(failures)} of {len(assignments)} chunks failed, and none of their rows was rejected:\n"
             + "".join(f"  {cause.rstrip('.')}.\n" for cause, _ in causes.most_common(3))

@@ -61,9 +61,11 @@ def script(out: OutputFolder, tasks: int, run: RunOptions, options: SlurmOptions
 
 
 def _log_pattern(out: OutputFolder) -> str:
-    if "\\" in str(out.root):
-        raise UsageError(f"Slurm can't write logs in {out.root}, which has a backslash. Use another folder.")
-    return f"{str(out.slurm).replace('%', '%%')}/%A_%a.log"
+    if "\\" in str(out.slurm_files):
+        raise UsageError(
+            f"Slurm can't write logs in {out.slurm_files}, which has a backslash. Use another folder."
+        )
+    return f"{str(out.slurm_files).replace('%', '%%')}/%A_%a.log"
 
 
 def _slurm(*command: str) -> str:
@@ -101,7 +103,8 @@ def id_ranges(ids: list[int]) -> str:
 def submit(out: OutputFolder, text: str, tasks: int, task_ids: list[int], throttle: int | None) -> list[str]:
     """Submit `task_ids` of `tasks`, and return the job ids."""
     logs, size, jobs = _log_pattern(out), _max_array_size(), list[str]()
-    out.write(out.slurm / "job.sbatch", os.fsencode(text))
+    out.slurm_files.mkdir(parents=True, exist_ok=True)
+    out.write(file := out.slurm_files / "job.sbatch", os.fsencode(text))
     for first, ids in groupby(task_ids, lambda task: task - task % size):
         indices = [task - first for task in ids]
         command = [
@@ -111,9 +114,10 @@ def submit(out: OutputFolder, text: str, tasks: int, task_ids: list[int], thrott
         ]
         if throttle and jobs:  # A throttle holds within one array only.
             command.append(f"--dependency=afterany:{jobs[-1]}")
-        reply = _slurm(*command, f"--output={logs}", str(out.slurm / "job.sbatch"), str(first))
+        reply = _slurm(*command, f"--output={logs}", str(file), str(first))
         jobs.append(reply.strip().splitlines()[-1].partition(";")[0])
         record = {"job": jobs[-1], "tasks": tasks, "first": first, "indices": indices}
+        record |= {} if out.is_on_disk else {"logs": str(out.slurm_files)}
         out.write_json(out.slurm / f"{jobs[-1]}.json", record)
     return jobs
 
@@ -136,10 +140,14 @@ def submitted_tasks(out: OutputFolder) -> list[SubmittedTask]:
     queue = _slurm("squeue", "--noheader", "--array", "--format=%F_%K %T", f"--user={os.getuid()}")
     states = dict(line.split()[:2] for line in queue.splitlines() if line.strip())
     latest = {
-        (record["first"] + index, record["tasks"]): f"{record['job']}_{index}"
+        (record["first"] + index, record["tasks"]): (
+            f"{record['job']}_{index}",
+            record.get("logs", out.slurm),
+        )
         for record in records
         for index in record["indices"]
     }
     return [
-        SubmittedTask(*task, states.get(name), out.slurm / f"{name}.log") for task, name in latest.items()
+        SubmittedTask(*task, states.get(name), Path(logs, f"{name}.log"))
+        for task, (name, logs) in latest.items()
     ]

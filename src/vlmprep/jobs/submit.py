@@ -50,5 +50,5 @@ def submit_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]
         "jobs": slurm.submit(out, text, tasks, task_ids, options.slurm_throttle),
         "tasks_submitted": slurm.id_ranges(task_ids),
         "tasks_in_queue": slurm.id_ranges(sorted({task.task for task in queued})),
-        "script": str(out.slurm / "job.sbatch"),
+        "script": str(out.slurm_files / "job.sbatch"),
     }

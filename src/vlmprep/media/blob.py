@@ -1,9 +1,11 @@
-"""A file's content, in memory or still on disk."""
+"""A file's content, in memory or still on a disk or in a bucket."""
 
 import io
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from vlmprep.storage.remote import RemotePath
 
 
 class FileSlice(NamedTuple):
@@ -28,7 +30,7 @@ class BlobReader(io.RawIOBase):
         self._blob = blob
         self._position = 0
         self._descriptor = -1
-        if isinstance(blob, FileSlice):
+        if isinstance(blob, FileSlice) and not isinstance(blob.path, RemotePath):
             self._descriptor = os.open(blob.path, os.O_RDONLY)
 
     def read_at(self, position: int, size: int) -> bytes:
@@ -36,7 +38,11 @@ class BlobReader(io.RawIOBase):
         if isinstance(self._blob, bytes):
             return self._blob[position : position + size]
         try:
-            data = os.pread(self._descriptor, size, self._blob.offset + position)
+            path, offset = self._blob.path, self._blob.offset + position
+            if isinstance(path, RemotePath):
+                data = path.read_at(offset, size)
+            else:
+                data = os.pread(self._descriptor, size, offset)
             if len(data) < size:
                 raise OSError(f"{self._blob.path} became shorter while it was being read")
         except OSError as error:

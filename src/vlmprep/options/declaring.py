@@ -11,6 +11,7 @@ from vlmprep.errors import UsageError
 
 Value = TypeVar("Value")
 StrPath = str | os.PathLike[str]
+_ALWAYS_LOCAL = ("checkpoint", "encoder_python")
 _BOUNDS = {
     "at_least": lambda value, bound: value >= bound,
     "above": lambda value, bound: value > bound,
@@ -53,7 +54,7 @@ class Options:
         for each in fields(self):
             value = getattr(self, each.name)
             if "PathLike" in str(each.type) and isinstance(value, str | os.PathLike | list | tuple):
-                _refuse_urls(value if isinstance(value, list | tuple) else [value])
+                _refuse_urls(value if isinstance(value, list | tuple) else [value], each.name)
             if each.default == ():
                 # A repeatable option also takes one value, or None.
                 values = [value] if isinstance(value, str | os.PathLike) else () if value is None else value
@@ -73,14 +74,19 @@ class Options:
         return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
 
 
-def _refuse_urls(paths: Iterable[object]) -> None:
+def _refuse_urls(paths: Iterable[object], name: str) -> None:
     """A URL would pass for a relative path. `Path` leaves it only one of its slashes."""
     for path in (os.fspath(path) for path in paths if isinstance(path, str | os.PathLike)):
+        if re.match(r"\w+:/+[^/]*@|\w+:/.*\?.*(?:Signature|Credential)=", path):
+            raise UsageError("A URL holds credentials. Put them in a profile, or in the environment.")
+        if re.match(r"(?:s3|msc):/+[^/]", path) and name not in _ALWAYS_LOCAL:
+            continue
         if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:/", path):
             hub = re.search(
                 r"^hf:/+(?:datasets/)?([^/]+/[^/]+)|huggingface\.co/(?:datasets/)?([^/]+/[^/]+)", path
             )
             fix = f"Give the Hub id, {hub[1] or hub[2]}" if hub else "Give a path on this machine"
+            fix += "" if hub or name in _ALWAYS_LOCAL else ", or an s3:// or msc:// URL"
             raise UsageError(f"{path} is a URL that vlmprep can't read or write. {fix}.")
 
 

@@ -219,7 +219,7 @@ class RunOptions(SlurmOptions, WorkerOptions, PublishingOptions):
 
     panel = WorkerOptions.panel
     num_tasks: int | None = option(None, "Tasks that share the job. With --slurm, 64 unless given.", above=0)
-    task_id: int | None = option(None, "This task, counted from 0.", shown="SLURM_ARRAY_TASK_ID")
+    task_id: int | None = option(None, "This task, counted from 0.", shown="from Slurm or Kubernetes")
     overwrite: bool = option(False, "Replace what vlmprep wrote in the output folder.")
     dry_run: bool = option(False, "Write nothing. Show what the job would do or, with --slurm, the script.")
     download_only: bool = option(

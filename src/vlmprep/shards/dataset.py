@@ -13,8 +13,10 @@ import yaml
 from braceexpand import braceexpand
 
 from vlmprep.errors import UsageError
+from vlmprep.shards.bucket_folder import output_folder
 from vlmprep.shards.folder import FORMAT_VERSION, INFO_FILES, OutputFolder
 from vlmprep.shards.seals import unsealed
+from vlmprep.storage.paths import is_remote, path_of
 
 METADATASET_FILE = "metadataset.yaml"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -73,7 +75,7 @@ def listed_shards(path: Path, config: dict[str, Any]) -> dict[str, list[str]]:
 class Dataset:
     def __init__(self, root: Path, split_config: str = "split.yaml") -> None:
         self.root = root
-        self.folder = OutputFolder(root)
+        self.folder = output_folder(root)
         self.split_file = self.folder.meta / split_config
         self.info_files = [path for name in INFO_FILES if (path := self.folder.meta / name).is_file()]
         if self.info_files:
@@ -189,7 +191,8 @@ def _references(
         share = weight / (sum(weights) or 1)
         if not isinstance(reference, dict) or not isinstance(reference.get("path"), str):
             raise UsageError(f"Split {split} of {path} has an entry without a path. Joins are not supported.")
-        inner, own_split = (path.parent / reference["path"]).resolve(), reference.get("split_part") or split
+        inner = path_of(name) if is_remote(name := reference["path"]) else path.parent / name
+        inner, own_split = inner.resolve(), reference.get("split_part") or split
         if inner.is_file():
             for root, leaf, leaf_split, within in _references(inner, own_split, (*above, path)):
                 yield root, leaf, leaf_split, share * within

@@ -6,11 +6,11 @@ import os
 import re
 import secrets
 import shutil
-import socket
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from vlmprep.storage.scratch import is_abandoned, is_stale, own_name
 
 FORMAT_VERSION = 1
 META = ".nv-meta"
@@ -19,9 +19,6 @@ INFO_FILES = (".info.yaml", ".info.json")
 CONFIG_FILES = ("dataset.yaml", "crude.yaml", "split.yaml")
 META_FILES = (*INFO_FILES, *CONFIG_FILES, "index.sqlite", "index.uuid")
 SHARD_FILE = re.compile(r"(train|val|test)-shard-\d{6,}-\d{3,}\.tar(\.idx)?")
-
-
-_STALE_SECONDS = 3 * 24 * 3600
 
 
 def shard_name(split: str, chunk: int, part: int) -> str:
@@ -33,6 +30,8 @@ class OutputFolder:
 
     Whoever takes the claim away thereby stops its holder from changing anything, with no lock.
     """
+
+    is_on_disk = True
 
     def __init__(self, root: Path, claim: Path | None = None) -> None:
         self.root, self._claim = root, claim
@@ -55,12 +54,17 @@ class OutputFolder:
         self.last_info = self.own / "last-info.yaml"
         """The info file, while a dataset is withdrawn. It tells the shards that split.yaml knew of."""
 
+    @property
+    def slurm_files(self) -> Path:
+        """For the script and the logs, which Slurm needs on a file system."""
+        return self.slurm
+
     def temporary_path(self) -> Path:
         """A name that no other process uses, and that tells whose it is."""
         if self._claim:
             return self._claim / secrets.token_hex(6)
         self.temporary.mkdir(parents=True, exist_ok=True)
-        return self.temporary / f"{socket.gethostname()}@{os.getpid()}@{secrets.token_hex(6)}"
+        return self.temporary / own_name()
 
     @contextlib.contextmanager
     def claimed(self, job: str) -> Iterator["OutputFolder"]:
@@ -103,7 +107,8 @@ class OutputFolder:
             with temporary.open("wb", buffering=2**16) as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                if self.is_on_disk:
+                    os.fsync(file.fileno())
             self.move_in(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)
@@ -151,10 +156,8 @@ class OutputFolder:
     def sweep(self) -> None:
         """Remove what dead processes on this host have left, and files that nobody has touched for days."""
         for path in self.temporary.glob("*@*@*"):
-            host, pid, *_ = path.name.split("@")
             with contextlib.suppress(FileNotFoundError):
-                is_stale = path.is_file() and time.time() - path.stat().st_mtime > _STALE_SECONDS
-                if is_stale or (host == socket.gethostname() and not _is_running(int(pid))):
+                if (path.is_file() and is_stale(path)) or is_abandoned(path.name):
                     self.remove(path)
 
     def shard_files(self) -> list[Path]:
@@ -187,13 +190,3 @@ class OutputFolder:
             *(path for path in self.spool.glob("*") if path.name != spool_to_keep),
         ):
             self.remove(path)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True

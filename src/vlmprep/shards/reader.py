@@ -5,13 +5,16 @@ import os
 import re
 import tarfile
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from vlmprep.errors import VlmprepError
 from vlmprep.shards.codec import MEMBERS
 from vlmprep.shards.writer import BLOCK, padded, tar_header
+from vlmprep.storage.remote import RemotePath
 
 _OCTAL = re.compile(rb"[0-7]{11}")
 _KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
@@ -54,6 +57,8 @@ def read_samples(file: IO[bytes], wanted: Callable[[str], bool] = lambda _: True
 
 
 def read_bytes_at(shard: Path, offset: int, size: int) -> bytes:
+    if isinstance(shard, RemotePath):
+        return shard.read_at(offset, size)
     with shard.open("rb") as file:
         file.seek(offset)
         return file.read(size)
@@ -63,22 +68,30 @@ def read_sample_at(shard: Path, offset: int, size: int) -> StoredSample:
     return next(read_samples(io.BytesIO(read_bytes_at(shard, offset, size))))
 
 
+@contextmanager
+def _reading(shard: Path, start: int, size: int) -> Iterator[Callable[[int, int], bytes]]:
+    """A function of a length and an offset. From a bucket, all comes in one request."""
+    if isinstance(shard, RemotePath):
+        data = shard.read_at(start, size)
+        yield lambda length, offset: data[offset - start : offset - start + length]
+    else:
+        with shard.open("rb", buffering=0) as file:
+            yield partial(os.pread, file.fileno())
+
+
 def read_own_sample(
     shard: Path, offset: int, size: int, key: str, wanted: Collection[str] = MEMBERS
 ) -> dict[str, bytes]:
     """The members of a sample in vlmprep's own layout, several times faster than tarfile reads them."""
     members, end = {}, offset + size
-    descriptor = os.open(shard, os.O_RDONLY)
-    try:
+    with _reading(shard, offset, size) as read:
         for name in MEMBERS:
-            header = os.pread(descriptor, BLOCK, offset)
+            header = read(BLOCK, offset)
             length = int(digits, 8) if _OCTAL.fullmatch(digits := header[124:135]) else 0
             if header != tar_header(f"{key}.{name}", length):
                 break
-            members[name] = os.pread(descriptor, length, offset + BLOCK) if name in wanted else b""
+            members[name] = read(length, offset + BLOCK) if name in wanted else b""
             offset += BLOCK + (padded(length) if name not in wanted or len(members[name]) == length else 0)
-    finally:
-        os.close(descriptor)
     if offset != end:
         raise VlmprepError(f"{shard} is damaged at the sample {key}. 'vlmprep validate' tells more")
     return members

@@ -25,8 +25,8 @@ def file_digest(path: Path) -> str | None:
     """None if it is not there."""
     state = xxhash.xxh3_64()
     try:
-        with path.open("rb") as file:
-            while block := file.read(2**22):
+        with path.open("rb", buffering=0) as file:
+            while block := file.read(2**23):
                 state.update(block)
     except FileNotFoundError:
         return None

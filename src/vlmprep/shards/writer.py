@@ -82,7 +82,7 @@ class ShardWriter(ExitStack):
                 self._file.write(piece)
                 self._hash.update(piece)
         self._offsets.append(self._offsets[-1] + size)
-        if self._offsets[-1] // _WRITE_BEHIND > self._offsets[-2] // _WRITE_BEHIND:
+        if self._offsets[-1] // _WRITE_BEHIND > self._offsets[-2] // _WRITE_BEHIND and self._out.is_on_disk:
             _start_writing_back(self._file)
         return self._name, self._offsets[-2], size
 

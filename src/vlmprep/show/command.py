@@ -1,6 +1,5 @@
 """`vlmprep show`."""
 
-from pathlib import Path
 from typing import Any
 
 from vlmprep.dataset.setup import open_setup
@@ -12,6 +11,7 @@ from vlmprep.show.contact_sheet import save_contact_sheet
 from vlmprep.show.finding import by_choice, by_key
 from vlmprep.show.pictures import pictures_of
 from vlmprep.show.sample import describe
+from vlmprep.storage.paths import path_of
 
 
 def show(options: Show) -> dict[str, Any]:
@@ -19,8 +19,8 @@ def show(options: Show) -> dict[str, Any]:
     if bool(options.key) == bool(chooses) and (options.key or not options.html):
         raise UsageError("Give either a sample's key, or --id, --where or --random N.")
     if options.html:
-        require_writable(Path(options.html))
-    setup = open_setup(Path(options.dataset), options.overrides)
+        require_writable(path_of(options.html))
+    setup = open_setup(path_of(options.dataset), options.overrides)
     found, matched = ([by_key(setup, options.key)], 1) if options.key else by_choice(setup, options)
     if options.contact_sheet and len(found) > 1:
         raise UsageError("--contact-sheet is for one sample. For several, use --html.")
@@ -29,12 +29,14 @@ def show(options: Show) -> dict[str, Any]:
         sample, judged = describe(setup, each, contents := shelf.contents(each.place))
         samples.append(sample)
         if options.contact_sheet:
-            save_contact_sheet(contents, Path(options.contact_sheet))
+            save_contact_sheet(contents, path_of(options.contact_sheet))
         if options.html:
             pictures.append(pictures_of(contents, judged))
     result = setup.to_json() | (samples[0] if options.key else {"samples": samples, "matched": matched})
     if options.html:
         shown = list(zip(samples, pictures, strict=True))
-        write_html(Path(options.html), "show/page.html", name=setup.path.name, shown=shown, matched=matched)
-        result["html"] = str(Path(options.html).absolute())
+        write_html(
+            path_of(options.html), "show/page.html", name=setup.path.name, shown=shown, matched=matched
+        )
+        result["html"] = str(path_of(options.html).absolute())
     return result

@@ -1,5 +1,6 @@
 """A sample's images and frames as one picture."""
 
+import io
 import math
 from pathlib import Path
 
@@ -30,8 +31,10 @@ def save_contact_sheet(contents: Contents, path: Path) -> None:
             label += " does not decode"
         ImageDraw.Draw(sheet).text((left, top), label, "black")
     try:
-        sheet.save(path)
-    except ValueError as error:
+        form = Image.registered_extensions()[path.suffix.lower()]
+        sheet.save(content := io.BytesIO(), form)
+        path.write_bytes(content.getvalue())
+    except (KeyError, ValueError) as error:
         raise UsageError(
             f"--contact-sheet {path} must end in an image's extension, such as .jpg or .png."
         ) from error

@@ -12,6 +12,7 @@ from vlmprep.sources.paths import Archive, loose_form
 from vlmprep.sources.places import vanished
 from vlmprep.sources.tars import TarArchive
 from vlmprep.sources.zips import HashIndex, ZipArchive
+from vlmprep.storage.paths import path_of
 
 Opened = ZipArchive | TarArchive
 
@@ -35,9 +36,9 @@ class OpenArchives:
 
     def __getitem__(self, path: str) -> Opened:
         if path not in self._indexed:
-            self.files(Path(path))
+            self.files(file := path_of(path))
             is_tar = path.lower().endswith(".tar")
-            self._indexed[path] = TarArchive(Path(path)) if is_tar else ZipArchive(Path(path), self.files)
+            self._indexed[path] = TarArchive(file) if is_tar else ZipArchive(file, self.files)
         return self._indexed[path]
 
     def keep_only(self, paths: set[str]) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 from vlmprep.errors import UsageError
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.paths import is_litter
+from vlmprep.storage.ahead import in_order
+from vlmprep.storage.remote import RemotePath
 
 
 @dataclass
@@ -22,6 +24,8 @@ class Listing:
 
 
 def list_folder(root: Path, depth: int | None = None) -> Listing:
+    if isinstance(root, RemotePath):
+        return _list_bucket(root, depth)
     found = Listing()
 
     def walk(folder: str, prefix: str, levels: int, above: frozenset[str]) -> None:
@@ -56,6 +60,28 @@ def list_folder(root: Path, depth: int | None = None) -> Listing:
         walk(str(root), "", depth or 0, frozenset())
     except OSError as error:
         raise UsageError(f"Can't list {error.filename}: {error.strerror}.") from error
+    found.files.sort()
+    return found
+
+
+def _list_bucket(root: RemotePath, depth: int | None) -> Listing:
+    """Level by level, and a level's folders at once."""
+    found, folders, level = Listing(), [""], 1
+    while folders:
+        listings = in_order(lambda folder: (root / folder).object.entries(), folders)
+        inner: list[str] = []
+        for folder, entries in zip(folders, listings, strict=True):
+            names, out = {entry.name for entry in entries if entry.is_folder}, OutputFolder(root / folder)
+            if folder and out.own.name in names and (out.plan.exists() or out.temporary.is_dir()):
+                continue
+            if folder and out.meta.name in names:
+                found.datasets.append(folder.rstrip("/"))
+                continue
+            for entry in (entry for entry in entries if not is_litter(entry.name)):
+                (inner if entry.is_folder else found.files).append(
+                    folder + entry.name + "/" * entry.is_folder
+                )
+        folders, level = inner if level != depth else [], level + 1
     found.files.sort()
     return found
 

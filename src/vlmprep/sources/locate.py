@@ -25,6 +25,7 @@ from vlmprep.sources.mixtures import mixture_files, mixture_in
 from vlmprep.sources.presets import FORMATS, PRESETS, Mantis, Preset
 from vlmprep.sources.selection import RowFile
 from vlmprep.sources.splits import PLAIN_NAMES, split_word
+from vlmprep.storage.paths import full_name, is_remote, path_of
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ class Source:
 
     @classmethod
     def named(cls, name: StrPath) -> "Source":
+        if is_remote(name):
+            return cls(full_name(name))
         name = os.path.expanduser(name)
         if HUB_ID.fullmatch(name) and not (os.path.lexists(name) or container_of(name)):
             return cls(name, on_hub=True)
@@ -98,16 +101,16 @@ def _in_mixture(source: Source, options: ReadingOptions, meta: Path, entries: di
     wanted = [file.name for file in files if file.subset not in options.exclude_subset]
     if len(set(wanted)) < len(wanted):
         raise UsageError(f"Two subsets of {meta} have the same annotations. Give one to --exclude-subset.")
-    root = Path(os.path.commonpath([os.path.dirname(file.name) for file in files] or [str(meta.parent)]))
-    files = [file._replace(name=os.path.relpath(file.name, root)) for file in files]
+    root = path_of(os.path.commonpath([os.path.dirname(file.name) for file in files] or [str(meta.parent)]))
+    files = [file._replace(name=os.path.relpath(file.name, str(root))) for file in files]
     files.sort(key=lambda file: file.subset in options.exclude_subset)
     return Located(root, selection.choose(files, options, source.name), mixture=meta)
 
 
 def _on_disk(source: Source, options: ReadingOptions) -> Located:
     if options.revision:
-        raise UsageError(f"--revision is for a dataset on the Hub, and {source.name} is a local path.")
-    root = Path(source.name)
+        raise UsageError(f"--revision is for a dataset on the Hub, and {source.name} is not.")
+    root = path_of(source.name)
     if entries := mixture_in(meta := root / "meta.json" if root.is_dir() else root):
         return _in_mixture(source, options, meta, entries)
     if not root.is_dir():
@@ -163,14 +166,14 @@ def _chosen(files: list[RowFile], source: Source, options: ReadingOptions) -> li
 
 
 def _matching(source: Source, options: ReadingOptions) -> Located:
-    pattern, alone = source.name, os.path.isfile(source.name)
-    paths = [pattern] if alone else sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+    pattern, alone = source.name, path_of(source.name).is_file()
+    paths = [pattern] if alone else _matches(pattern)
     if not paths:
         raise UsageError(f"{pattern} does not exist. Give a folder, a file, a quoted glob or a Hub id.")
     if not alone:
         require_whole(pattern, list(_glob_gaps(pattern, paths)), options)
-    root = Path(os.path.commonpath([os.path.dirname(path) for path in paths]))
-    names = [os.path.relpath(path, root) for path in paths]
+    root = path_of(os.path.commonpath([os.path.dirname(path) for path in paths]))
+    names = [os.path.relpath(path, str(root)) for path in paths]
     files = [selection.row_file(name, container) for name in names if (container := container_of(name))]
     if not files:
         raise UsageError(
@@ -182,11 +185,24 @@ def _matching(source: Source, options: ReadingOptions) -> Located:
     return Located(root, _chosen(files, source, options))
 
 
-def _glob_gaps(pattern: str, paths: list[str]) -> Iterator[str]:
-    """What the pattern might have matched, had it been there or readable."""
+def _split_glob(pattern: str) -> tuple[Path, tuple[str, ...]]:
+    """The folder that it starts from, and its parts from there."""
     parts = Path(pattern).parts
     fixed = len(list(takewhile(lambda part: not glob.has_magic(part), parts)))
-    root, rest = Path(*parts[:fixed]), parts[fixed:]
+    return path_of(Path(*parts[:fixed])), parts[fixed:]
+
+
+def _matches(pattern: str) -> list[str]:
+    if not is_remote(pattern):
+        return sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
+    root, rest = _split_glob(pattern)
+    names = list_folder(root, None if "**" in rest else len(rest)).files if rest else []
+    return [str(root / name) for name in names if globmatch(name, "/".join(rest), flags=GLOBSTAR)]
+
+
+def _glob_gaps(pattern: str, paths: list[str]) -> Iterator[str]:
+    """What the pattern might have matched, had it been there or readable."""
+    root, rest = _split_glob(pattern)
     leading = ["/".join(rest[: end + 1]) for end in range(len(rest))]
     for name, cause in list_folder(root, None if "**" in rest else len(rest)).unreadable.items():
         if globmatch(name, leading, flags=GLOBSTAR) and not (is_image_name(name) or is_video_name(name)):

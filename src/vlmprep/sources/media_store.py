@@ -1,27 +1,30 @@
 """Finding the media that a row names, among loose files and in archives."""
 
-import errno
 import os
-import stat
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import IO, Any, TypeVar, cast
 
 from natsort import natsorted
 
 from vlmprep.limits import MAX_CLIP_BYTES, MAX_IMAGE_BYTES
-from vlmprep.media.blob import Blob, FileSlice, read_all
+from vlmprep.media.blob import Blob, BlobReader, FileSlice, read_all
 from vlmprep.media.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_video_name
 from vlmprep.sample import BadRow, MediaRef, Reason
 from vlmprep.sources.archives import ArchiveSet, OpenArchives, Opened
-from vlmprep.sources.paths import is_litter, leads_outside, loose_form, row_path
-from vlmprep.sources.places import MediaPlaces, vanished
+from vlmprep.sources.loose_files import Found, open_roots
+from vlmprep.sources.paths import is_litter, loose_form, row_path
+from vlmprep.sources.places import MediaPlaces
 from vlmprep.sources.spill import Spill
+from vlmprep.storage.ahead import Extent, fetched_ahead
+from vlmprep.storage.paths import is_remote
+from vlmprep.storage.remote import RemotePath
 
-_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
-_FEW_NAMES = 1000
+Item = TypeVar("Item")
+# A loose file has no known size yet. So much of it is asked for ahead, and the rest when it is read.
+_FIRST_OF_AN_IMAGE, _FIRST_OF_A_CLIP = 2**21, 2**23
+_LIKELY_IMAGE = 2**18
 
 
 def check_size(size: int, limit: int) -> None:
@@ -66,12 +69,9 @@ class MediaStore:
         self.streamed: Mapping[str, Blob | list[str] | BadRow] = {}
         """What has been taken out of compressed tars, by `loose_form`. A folder is a list of names."""
         self._stores, self._sets = stores, stores.archive_sets(places)
-        self._allowed = tuple(os.path.join(_boundary(root), "") for root in places.roots)
-        self._spellings = list(dict.fromkeys([*places.roots, *map(os.path.realpath, places.roots)]))
-        # Knowing a root's few names saves a failed look-up for each member of an archive.
-        self._root_names = {root: _few_names(root) for root in places.roots}
-        self._listing = lru_cache(maxsize=16)(_list_folder)
-        self._real_folder = lru_cache(maxsize=4096)(os.path.realpath)
+        self._roots = open_roots(places.roots)
+        local = (root for root in places.roots if not is_remote(root))
+        self._spellings = list(dict.fromkeys([*places.roots, *map(os.path.realpath, local)]))
 
     def path_of(self, reference: str) -> str:
         return row_path(reference, self._spellings, self.places.base or self.places.roots[0])
@@ -80,7 +80,33 @@ class MediaStore:
         return read_all(self._blob(reference, MAX_IMAGE_BYTES, Reason.BROKEN_IMAGE))
 
     def clip(self, reference: MediaRef) -> Blob:
-        return self._blob(reference, MAX_CLIP_BYTES, Reason.BROKEN_VIDEO)
+        blob = self._blob(reference, MAX_CLIP_BYTES, Reason.BROKEN_VIDEO)
+        if isinstance(blob, bytes) or not isinstance(blob.path, RemotePath):
+            return blob
+        # A decoder reads a clip more than once, and a slow store must not count as a clip that hangs.
+        return self._stores.spill.keep(cast(IO[bytes], BlobReader(blob)), blob.size)
+
+    def extents(self, reference: MediaRef) -> Iterator[Extent]:
+        """Where in a bucket it probably is. No request is made for a file."""
+        if isinstance(reference, bytes):
+            yield Extent("", 0, len(reference))
+            return
+        with suppress(BadRow):  # Reading it will reject the row.
+            path = self.path_of(reference)
+            if found := self._member(path):
+                if isinstance(found[0].path, RemotePath):
+                    yield Extent(str(found[0].path), *found[0].extent(found[1]))
+            elif root := next((r for r in self._roots if is_remote(r.root) and r.may_hold(path)), None):
+                if is_image_name(path):
+                    yield Extent(f"{root.root}/{path}", 0, _FIRST_OF_AN_IMAGE, _LIKELY_IMAGE)
+                elif is_video_name(path):
+                    yield Extent(f"{root.root}/{path}", 0, _FIRST_OF_A_CLIP)
+
+    def ahead(self, items: Iterable[Item], media_of: Callable[[Item], Iterable[MediaRef]]) -> Iterable[Item]:
+        """The same items. Media in a bucket are fetched some time before they are read."""
+        if not self.places.is_remote:
+            return items
+        return fetched_ahead(items, lambda item: chain.from_iterable(map(self.extents, media_of(item))))
 
     def has_file(self, path: str) -> bool:
         if self._loose_file(path) or self._member(path):
@@ -106,9 +132,9 @@ class MediaStore:
     def _listings(self, folder: str) -> Iterator[list[str]]:
         if isinstance(streamed := self.streamed.get(loose_form(folder)), list):
             yield streamed
-        for path, status in self._loose(folder):
-            if stat.S_ISDIR(status.st_mode):
-                yield os.listdir(path)
+        for path, size in self._loose(folder):
+            if size is None:
+                yield [file.name for file in path.iterdir()]
         for archive, names in self._archives(folder):
             yield from map(archive.names_in, names)
 
@@ -139,32 +165,12 @@ class MediaStore:
         raise BadRow(Reason.MISSING_MEDIA, f"not in {self.places.describe()}")
 
     def _loose_file(self, path: str) -> FileSlice | None:
-        files = (
-            FileSlice(Path(found), 0, s.st_size) for found, s in self._loose(path) if stat.S_ISREG(s.st_mode)
-        )
-        return next(files, None)
+        return next((FileSlice(file, 0, size) for file, size in self._loose(path) if size is not None), None)
 
-    def _loose(self, path: str) -> Iterator[tuple[str, os.stat_result]]:
-        for root, names in self._root_names.items():
-            if names is not None and loose_form(path.partition("/")[0]) not in names:
-                continue
-            found = f"{root}/{path}"
-            status = _status(found) or _status(found := self._respelled(root, path))
-            if status is None:
-                continue
-            real = (
-                os.path.realpath(found)
-                if os.path.islink(found)
-                else self._real_folder(os.path.dirname(found)) + "/"
-            )
-            if not real.startswith(self._allowed):
-                raise _link_leads_outside(root, path, self._allowed)
-            yield found, status
-
-    def _respelled(self, root: str, path: str) -> str:
-        for part in path.split("/"):
-            root = f"{root}/{self._listing(root).get(loose_form(part), part)}"
-        return root
+    def _loose(self, path: str) -> Iterator[Found]:
+        for root in self._roots:
+            if root.may_hold(path) and (found := root.find(path)):
+                yield found
 
     def _archives(self, path: str) -> Iterator[tuple[Opened, list[str]]]:
         for archives in self._sets:
@@ -178,46 +184,5 @@ class MediaStore:
         return None
 
 
-def _link_leads_outside(root: str, path: str, allowed: tuple[str, ...]) -> BadRow:
-    steps = [root / step for step in (*reversed(Path(path).parents), Path(path))]
-    link = next((step for step in steps if not f"{step.resolve()}/".startswith(allowed)), steps[-1])
-    target = link.resolve()
-    return leads_outside(f"{link}, a link to {target},", str(target if target.is_dir() else target.parent))
-
-
 def _frame_names(names: list[str]) -> list[str]:
     return natsorted(sorted({name for name in names if is_image_name(name) and not is_litter(name)}))
-
-
-def _status(path: str) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except OSError as error:
-        if error.errno in _NOT_THERE:
-            return None
-        raise
-    except UnicodeError:
-        return None
-
-
-def _list_folder(folder: str) -> dict[str, str]:
-    status = _status(folder)
-    names = sorted(os.listdir(folder)) if status and stat.S_ISDIR(status.st_mode) else []
-    return {loose_form(name): name for name in names}
-
-
-def _few_names(folder: str) -> set[str] | None:
-    if not os.path.isdir(folder):
-        raise vanished(folder)
-    with os.scandir(folder) as entries:
-        names = {loose_form(entry.name) for entry in islice(entries, _FEW_NAMES)}
-    return names if len(names) < _FEW_NAMES else None
-
-
-def _boundary(root: str) -> str:
-    """The folder that links under `root` may lead into. In the Hub's cache, files are links to blobs."""
-    real = Path(root).resolve()
-    for folder in real.parents:
-        if folder.name == "snapshots" and folder.parent.name.startswith("datasets--"):
-            return str(folder.parent.parent)
-    return str(real)

@@ -10,6 +10,7 @@ from vlmprep.errors import UsageError
 from vlmprep.sources.containers import container_of
 from vlmprep.sources.selection import RowFile
 from vlmprep.sources.splits import split_word
+from vlmprep.storage.paths import full_name, is_remote, path_of
 
 log = logging.getLogger(__name__)
 _MOST_BYTES = 2**20
@@ -33,7 +34,10 @@ def mixture_files(path: Path, entries: dict[str, dict[str, Any]], within: Path |
 
     def find(subset: str, name: str) -> str:
         # InternVL takes them from the folder where training starts, which is mostly above the file.
-        places = (Path(os.path.abspath(folder / name)) for folder in (*path.parents[:4], Path.cwd()))
+        places = (
+            path_of(full_name(name if is_remote(name) else folder / name))
+            for folder in (*path.parents[:4], Path.cwd())
+        )
         if (found := next((place for place in places if place.exists()), None)) is None:
             raise UsageError(
                 f"{path} names {name} for {subset}, which does not exist. "

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from vlmprep.sample import BadRow, Reason
+from vlmprep.storage.paths import full_name
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _ARCHIVE_SUFFIX = re.compile(r"(?:(?<=.)[_.-]?part[_.-]?\d+)?\.(?:zip|tar(?:\.\w+)?|tgz)$", re.IGNORECASE)
@@ -36,13 +37,16 @@ def row_path(reference: str, roots: list[str], base: str) -> str:
     """A row's path, relative to the media roots. Raises BadRow if it leads anywhere else."""
     path = reference.strip().removeprefix("file://")
     if _URL.match(path):
+        # In a bucket, a full path is a URL.
+        if inside := next((path[len(root) :] for root in roots if path.startswith(root + "/")), None):
+            return row_path(inside.lstrip("/"), roots, base)
         detail = (
             f"{path} is a URL, and vlmprep fetches nothing that a row names. Download it, and give its path"
         )
         raise BadRow(Reason.REMOTE_MEDIA, detail)
     path = tidy(path)
     if path.startswith(("/", "../")):
-        whole = posixpath.normpath(posixpath.join(base, path))
+        whole = full_name(posixpath.join(base, path))
         root = next((root for root in roots if whole.startswith(root.rstrip("/") + "/")), None)
         if root is None:
             steps = path.count("../")

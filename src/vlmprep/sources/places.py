@@ -12,6 +12,8 @@ from natsort import natsorted
 from vlmprep.errors import VlmprepError
 from vlmprep.sources.listing import list_folder
 from vlmprep.sources.paths import Archive, is_litter
+from vlmprep.storage.paths import is_remote, path_of
+from vlmprep.storage.remote import RemotePath
 
 _SEARCHABLE = (".zip", ".tar", ".zip.001")
 _COMPRESSED_TAR = re.compile(r"\.(tar\.(gz|bz2|xz)|tgz)$", re.IGNORECASE)
@@ -46,6 +48,10 @@ class MediaPlaces:
         others = self.shared.streamed if self.shared else []
         return self.own_streamed + [archive for archive in others if archive.path not in own]
 
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(map(is_remote, self.roots))
+
     def describe(self) -> str:
         return " or ".join(self.roots) + (", nor in an archive there" if self.has_archives else "")
 
@@ -57,7 +63,7 @@ class MediaPlaces:
         """Before `path` is called missing, make sure that it is not the source itself that has gone."""
         parents = (os.path.join(root, path.partition("/")[0]) for root in self.own_roots)
         for place in (*self.own_roots, *(parent for parent in parents if parent in self.folders)):
-            if not os.path.isdir(place):
+            if not path_of(place).is_dir():
                 raise vanished(place)
         if self.shared:
             self.shared.require(path)
@@ -174,5 +180,7 @@ def _for_split(archives: list[str], split: str) -> list[str]:
 
 
 def _subfolders(root: Path) -> list[str]:
+    if isinstance(root, RemotePath):
+        return [str(folder) for folder in root.glob("*/") if not is_litter(folder.name)]
     with os.scandir(root) as entries:
         return [entry.path for entry in entries if entry.is_dir() and not is_litter(entry.name)]

@@ -21,6 +21,7 @@ from vlmprep.sources.containers.webdataset_shards import WebDataset
 from vlmprep.sources.detect import detect
 from vlmprep.sources.reading import Reading
 from vlmprep.sources.selection import DEFAULT_SUBSET, RowFile
+from vlmprep.storage.paths import is_remote
 
 FORMATS = "Parquet, Arrow, JSON, JSONL, CSV or WebDataset"
 _CARD = "README.md"
@@ -134,6 +135,8 @@ PRESETS = {preset.name: preset() for preset in (Preset, Mantis, PythonRows)}
 
 
 def _saved_to_disk(root: Path) -> list[RowFile]:
+    if is_remote(root):
+        raise UsageError(f"{root} is a save_to_disk folder in a bucket. Give a glob: '{root}/**/*.arrow'.")
     import datasets
 
     try:

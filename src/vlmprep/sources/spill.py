@@ -23,7 +23,7 @@ class Spill:
         self._path = self._path or self._new_path()
         with self._path.open("ab") as file:
             start = file.tell()
-            while block := stream.read(min(2**20, start + size - file.tell())):
+            while block := stream.read(min(2**23, start + size - file.tell())):
                 file.write(block)
             return FileSlice(self._path, start, file.tell() - start)
 

@@ -25,6 +25,7 @@ from vlmprep.sources.rows import RowPath
 from vlmprep.sources.selection import RowFile
 from vlmprep.sources.source_file import SourceFile
 from vlmprep.sources.splits import check_stated, split_called
+from vlmprep.storage.paths import path_of
 
 log = logging.getLogger(__name__)
 
@@ -131,9 +132,9 @@ def find_places(
     options: ReadingOptions,
 ) -> MediaPlaces:
     for folder in options.media_root:
-        if not Path(folder).is_dir():
+        if not path_of(folder).is_dir():
             raise UsageError(f"--media-root {folder} is not a folder.")
-    roots = tuple(map(Path, options.media_root or filter(None, [file.media_root])))
+    roots = tuple(map(path_of, options.media_root or filter(None, [file.media_root])))
     if (path := root / file.name).is_dir():
         return finder.loose(path, roots)
     return finder.find(path.parent, root if source.preset.shares_root else None, roots, split)

@@ -1,6 +1,7 @@
 """Members of a tar: looked up in a plain one, and streamed out of a compressed one."""
 
 import gzip
+import json
 import lzma
 import posixpath
 import tarfile
@@ -16,6 +17,9 @@ from vlmprep.media.blob import Blob, FileSlice
 from vlmprep.sample import Reason
 from vlmprep.sources.paths import is_litter, loose_form, tidy, top_folder
 from vlmprep.sources.spill import Spill
+from vlmprep.storage.paths import path_of
+from vlmprep.storage.remote import RemotePath
+from vlmprep.storage.scratch import kept
 
 
 class _Member(NamedTuple):
@@ -46,18 +50,30 @@ def _target(name: str, link: tarfile.TarInfo) -> str:
     return posixpath.normpath(posixpath.join(folder, tidy(link.linkname))).lstrip("/")
 
 
+def _index(path: Path) -> tuple[list[tuple[str, int, int]], list[tuple[str, str]]]:
+    """Each file with its offset and size, and each link with its target."""
+    files, links = [], []
+    with reading_tar(path), path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
+        for name, member in _members(tar):
+            if member.isfile():
+                files.append((name, member.offset_data, member.size))
+            else:
+                links.append((name, _target(name, member)))
+    return files, links
+
+
 class TarArchive:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._members: dict[str, _Member] = {}
         self._folders: dict[str, list[str]] = defaultdict(list)
-        links = []
-        with reading_tar(path), tarfile.open(path, "r:") as tar:
-            for name, member in _members(tar):
-                if member.isfile():
-                    self._add(name, _Member(member.offset_data, member.size))
-                else:
-                    links.append((name, _target(name, member)))
+        if isinstance(path, RemotePath):  # A tar has no index, so finding its members takes a pass over it.
+            index = kept((str(path), path.stat()), lambda file: file.write_text(json.dumps(_index(path))))
+            files, links = json.loads(index.read_bytes())
+        else:
+            files, links = _index(path)
+        for name, *place in files:
+            self._add(name, _Member(*place))
         for name, target in links:
             if found := self.find(target):
                 self._add(name, found)
@@ -77,8 +93,17 @@ class TarArchive:
     def names_in(self, folder: str) -> list[str]:
         return self._folders.get(loose_form(folder), [])
 
+    def extent(self, member: _Member) -> tuple[int, int]:
+        return member
+
     def read(self, member: _Member, spill: Spill, damaged: Reason) -> Blob:
         return FileSlice(self.path, *member)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tarfile.TarFile]:
+    with path_of(path).open("rb") as file, tarfile.open(fileobj=file, mode="r:*") as tar:
+        yield tar
 
 
 def stream_members(path: str, in_order: bool) -> Iterator[tuple[list[str], int, IO[bytes]]]:
@@ -95,7 +120,7 @@ def stream_members(path: str, in_order: bool) -> Iterator[tuple[list[str], int, 
         info.offset_data, info.size = place
         return cast(IO[bytes], tar.extractfile(info))
 
-    with tarfile.open(path, "r:*") as tar, tarfile.open(path, "r:*") as behind:
+    with _opened(path) as tar, _opened(path) as behind:
         for name, member in _members(tar):
             if member.isfile():
                 files[name] = _Member(member.offset_data, member.size)

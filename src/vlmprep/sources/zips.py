@@ -27,6 +27,8 @@ from vlmprep.media.blob import Blob, BlobReader, FileSlice
 from vlmprep.sample import BadRow, Reason
 from vlmprep.sources.paths import loose_form, tidy, top_folder
 from vlmprep.sources.spill import IN_MEMORY_BYTES, Spill
+from vlmprep.storage.remote import RemotePath
+from vlmprep.storage.scratch import kept
 
 _END = struct.Struct("<4sHH4xIIH")
 _END_64 = struct.Struct("<4s12xII16xQQ")
@@ -73,6 +75,11 @@ class ZipArchive:
         """`files` lends the open file, so that a thousand archives need no thousand descriptors."""
         self.path, self._files = path, files
         self._start, self._end, self._shift = self._find_directory()
+        self._directory, self._directory_start = path, 0
+        if isinstance(path, RemotePath):  # Each look-up reads the directory.
+            extent = self._start, self._end - self._start
+            self._directory = kept((str(path), path.stat(), extent), lambda copy: path.copy_to(copy, *extent))
+            self._directory_start = self._start
         hashes, positions, top = array("q"), array("q"), None
         for position, name in self._names():
             hashes.append(hash(loose_form(name)))
@@ -85,6 +92,9 @@ class ZipArchive:
     @property
     def _file(self) -> BlobReader:
         return self._files(self.path)
+
+    def _listed_at(self, position: int, size: int) -> bytes:
+        return self._files(self._directory).read_at(position - self._directory_start, size)
 
     def names(self) -> Iterator[str]:
         return (name for _, name in self._names())
@@ -126,7 +136,7 @@ class ZipArchive:
     def _names(self) -> Iterator[tuple[int, str]]:
         position = self._start
         while position < self._end:
-            block, at = self._file.read_at(position, min(2**22, self._end - position)), 0
+            block, at = self._listed_at(position, min(2**22, self._end - position)), 0
             while at + _ENTRY.size <= len(block):
                 signature, name_length, extra_length, comment_length = _LENGTHS.unpack_from(block, at)
                 name_end = at + _ENTRY.size + name_length
@@ -143,11 +153,11 @@ class ZipArchive:
             position += at
 
     def _entry(self, position: int) -> _Entry:
-        raw = self._file.read_at(position, 512)
+        raw = self._listed_at(position, 512)
         _, flags, method, crc, packed, size, name_length, extra_length, _, offset = _ENTRY.unpack_from(raw)
         extra_start = _ENTRY.size + name_length
         if extra_start + extra_length > len(raw):
-            raw = self._file.read_at(position, extra_start + extra_length)
+            raw = self._listed_at(position, extra_start + extra_length)
         numbers = [size, packed, offset]
         if _IN_ZIP64_FIELD in numbers:
             wide = _zip64_numbers(raw[extra_start : extra_start + extra_length])
@@ -175,6 +185,12 @@ class ZipArchive:
         return [
             os.path.basename(self._entry(at).name) for at in self._by_folder.positions(loose_form(folder))
         ]
+
+    def extent(self, entry: _Entry) -> tuple[int, int]:
+        """With its header, whose extra fields are seldom longer than is allowed for here."""
+        return entry.header_offset + self._shift, _LOCAL.size + len(
+            entry.name.encode()
+        ) + 64 + entry.packed_size
 
     def read(self, entry: _Entry, spill: Spill, damaged: Reason) -> Blob:
         if entry.encrypted or entry.method not in (
@@ -216,7 +232,7 @@ class ZipArchive:
         info.compress_type, info.CRC = entry.method, entry.crc
         info.file_size, info.compress_size = entry.size, entry.packed_size
         try:
-            with io.BufferedReader(BlobReader(packed)) as file:
+            with io.BufferedReader(BlobReader(packed), 2**23) as file:
                 return spill.keep(cast(IO[bytes], zipfile.ZipExtFile(file, "r", info)), entry.size)
         except (zipfile.BadZipFile, zlib.error, EOFError):
             raise fault from None

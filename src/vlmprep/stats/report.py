@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from vlmprep.options.commands import Stats
 from vlmprep.pages import require_writable
 from vlmprep.stats import what_if
 from vlmprep.stats.per_sample import check_suffix, write_per_sample
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.arrays import Ints
 
 PERCENTILES = (50, 90, 99)
@@ -28,22 +28,22 @@ _RANKS = 4
 
 def stats(options: Stats) -> dict[str, Any]:
     per_sample, html = options.per_sample, options.html
-    for path in (Path(path) for path in (per_sample, html) if path):
+    for path in (path_of(path) for path in (per_sample, html) if path):
         require_writable(path)
     if per_sample:
-        check_suffix(Path(per_sample))
-    setup = open_setup(Path(options.dataset), options.overrides)
+        check_suffix(path_of(per_sample))
+    setup = open_setup(path_of(options.dataset), options.overrides)
     judged = Judged(setup, load_table(setup, options.num_workers))
     if not len(judged):
         raise UsageError(f"{options.dataset} has no samples in any split. See its .nv-meta/split.yaml.")
     curves = what_if.curves(judged.samples, judged.rules, setup.budget, judged.costs)
     report = _report(judged, curves, options.keep_share)
     if per_sample:
-        write_per_sample(judged.per_sample(), Path(per_sample))
+        write_per_sample(judged.per_sample(), path_of(per_sample))
     if html:
         from vlmprep.stats.page import write_page
 
-        write_page(Path(html), report, judged, curves)
+        write_page(path_of(html), report, judged, curves)
     return report
 
 

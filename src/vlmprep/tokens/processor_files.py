@@ -8,6 +8,7 @@ import xxhash
 
 from vlmprep.errors import UsageError
 from vlmprep.hub import PROCESSOR_FILES
+from vlmprep.storage.paths import on_disk
 from vlmprep.tokens.families.family import Config
 
 _COMBINED = "processor_config.json"
@@ -18,8 +19,8 @@ _TOKENIZER = "tokenizer_config.json"
 
 class ProcessorFiles:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        if not ((folder / _COMBINED).is_file() or (folder / _IMAGE).is_file()):
+        self.folder = on_disk(folder)
+        if not ((self.folder / _COMBINED).is_file() or (self.folder / _IMAGE).is_file()):
             raise UsageError(
                 f"{folder} is not a processor folder: it has neither {_COMBINED} nor {_IMAGE}. "
                 "Give --model a Hub id, or a folder written by the processor's save_pretrained()."

@@ -13,6 +13,7 @@ from vlmprep.errors import UsageError
 from vlmprep.hub import HUB_ID, fetch_processor
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import DEFAULT_MODEL
+from vlmprep.storage.paths import path_of
 from vlmprep.tokens.encoders import rules_for
 from vlmprep.tokens.encoders.rules import Rules
 from vlmprep.tokens.families import FAMILIES, family_named_by
@@ -46,8 +47,8 @@ class TargetSpec:
 
 def find_target(model: str, encoder: str | None = None, transformers: str | None = None) -> TargetSpec:
     """Find the processor's files in a folder, in the Hub's cache, or on the Hub."""
-    if Path(model).is_dir():
-        return TargetSpec(str(Path(model).resolve()), Path(model).resolve(), encoder, transformers)
+    if (folder := path_of(model)).is_dir():
+        return TargetSpec(str(folder.resolve()), folder.resolve(), encoder, transformers)
     if not HUB_ID.fullmatch(model):
         raise UsageError(f"--model {model} is neither a folder nor a Hub id such as {DEFAULT_MODEL}.")
     spec = TargetSpec(model, fetch_processor(model), encoder, transformers)
@@ -69,7 +70,7 @@ def family_of_files(files: ProcessorFiles) -> type[Family]:
 def family_without_download(model: str) -> type[Family] | None:
     """By a folder's files, or else by the name."""
     with suppress(UsageError):
-        return family_of_files(ProcessorFiles(Path(model)))
+        return family_of_files(ProcessorFiles(path_of(model)))
     return family_named_by(model)
 
 

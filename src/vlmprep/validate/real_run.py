@@ -29,6 +29,7 @@ from vlmprep.shards.energon_meta import config_files, info_files
 from vlmprep.shards.folder import META
 from vlmprep.shards.reader import read_bytes_at
 from vlmprep.shards.writer import BLOCK, index_bytes
+from vlmprep.storage.paths import is_remote
 from vlmprep.tokens.arrays import Bools, Ints
 from vlmprep.tokens.releases import NEWEST_KNOWN, Release
 from vlmprep.tokens.target import Target
@@ -165,7 +166,8 @@ def _copy_samples(judged: Judged, rows: Ints, folder: Path, field_map: dict[str,
         shard = folder / f"{number:06}.tar"
         offsets = np.cumsum([0, *(size for _, size in places)]).tolist()
         if (
-            offsets[:-1] == [offset for offset, _ in places]
+            not is_remote(path)
+            and offsets[:-1] == [offset for offset, _ in places]
             and path.stat().st_size - offsets[-1] <= 21 * BLOCK
         ):
             shard.symlink_to(path)
@@ -188,7 +190,7 @@ def _try(
     target, keys = predicted.setup.target, predicted.table["key"].take(order).to_pylist()
     request = {
         "dataset": str(folder),
-        "processor": str(target.spec.folder),
+        "processor": str(target.files and target.files.folder),
         "encoder": target.encoder,
         "budget": asdict(predicted.setup.budget),
         "pipeline_microbatches": options.pipeline_microbatches,

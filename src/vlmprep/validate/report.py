@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from vlmprep.media.images import Depth
 from vlmprep.options.commands import Validate
 from vlmprep.problems import Problem, Verdict
 from vlmprep.shards.dataset import BrokenMetadata, Selection
+from vlmprep.storage.paths import path_of
 from vlmprep.validate.duplicates import check_duplicates
 from vlmprep.validate.findings import ERROR, WARNING, Check, Findings
 from vlmprep.validate.launch import check_launch
@@ -57,7 +57,7 @@ def validate(options: Validate) -> Validation:
     overrides, python = options.overrides, options.encoder_python
     if python and not options.transformers_version and (release := transformers_of(python)):
         overrides["transformers_version"] = str(release)  # That interpreter is the trainer's.
-    setup = open_setup(Path(options.dataset), overrides)
+    setup = open_setup(path_of(options.dataset), overrides)
     if setup.budget.packing_buffer_size and (options.micro_batch_size or 1) > 1:
         raise UsageError("Energon packing needs --micro-batch-size 1: a pack is the batch.")
 
@@ -167,7 +167,10 @@ def _write_excludes(judged: Judged, failing: list[Findings]) -> int:
         )
         if names:
             config = dataset.split_config | {"exclude": sorted(dataset.excludes.union(names))}
-            draft = dataset.split_file.with_suffix(f".{os.getpid()}.tmp")
-            draft.write_text(yaml.safe_dump(config, sort_keys=False))
-            draft.replace(dataset.split_file)
+            text = yaml.safe_dump(config, sort_keys=False)
+            if dataset.folder.is_on_disk:
+                (draft := dataset.split_file.with_suffix(f".{os.getpid()}.tmp")).write_text(text)
+                draft.replace(dataset.split_file)
+            else:
+                dataset.split_file.write_text(text)
     return len(rows)

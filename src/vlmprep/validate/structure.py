@@ -10,6 +10,7 @@ from vlmprep.dataset.scan import Scan
 from vlmprep.shards.dataset import Dataset, read_mapping
 from vlmprep.shards.writer import index_bytes
 from vlmprep.sources.listing import list_files
+from vlmprep.storage.paths import file_sizes
 from vlmprep.validate.findings import Check, Findings
 
 _TRUSTED_PACKAGES = ("megatron.energon.", "megatron.bridge.data.energon.")
@@ -54,8 +55,9 @@ def check_listing(dataset: Dataset) -> Iterator[Findings]:
     for fault in config_faults(dataset.config):
         yield Check.REFUSED_CONFIG.of_dataset(f"{dataset.folder.meta / 'dataset.yaml'}: {fault}")
     listed = Counter(shard for shards in dataset.splits.values() for shard in shards)
+    present = file_sizes(dataset.root, listed)
     for shard, times in listed.items():
-        if shard not in dataset.shard_counts or not (dataset.root / shard).is_file():
+        if shard not in dataset.shard_counts or shard not in present:
             yield Check.MISSING_SHARD.of_dataset(str(dataset.root / shard))
         if times > 1:
             yield Check.SHARD_IN_TWO_SPLITS.of_dataset(str(dataset.root / shard))

@@ -15,6 +15,8 @@ from vlmprep.sources.containers.sidecars import sidecar_columns
 from vlmprep.sources.listing import list_files
 from vlmprep.sources.paths import loose_form
 from vlmprep.sources.splits import split_called, split_word
+from vlmprep.storage.paths import each_at
+from vlmprep.storage.remote import RemotePath
 
 FOLDER_SPLIT = "folder_split"
 """The column with the held-out split that a file's folders name."""
@@ -36,23 +38,23 @@ def sidecars_of(names: list[str]) -> dict[str, list[str]]:
     }
 
 
+def _record(folder: Path, name: str, sidecars: list[str]) -> Record:
+    # The folder's name is the label of an imagefolder or videofolder without metadata.
+    columns: Columns = {"id": name, "label": os.path.basename(os.path.dirname(name))}
+    if (word := split_word(os.path.dirname(name))) and split_called(word) != "train":
+        columns[FOLDER_SPLIT] = word
+    try:
+        for sidecar in map(folder.joinpath, sidecars):
+            if sidecar.stat().st_size > MAX_ROW_BYTES:
+                raise too_large()
+            columns |= sidecar_columns(sidecar.suffix[1:].lower(), sidecar.read_bytes())
+    except BadRow as fault:
+        return Record(fault.about(name))
+    return Record(columns | {"image": None, "video": None, "video" if is_video_name(name) else "image": name})
+
+
 def read_folder(path: Path) -> Iterator[Record]:
-    for name, sidecars in sidecars_of(list_files(path)).items():
-        # The folder's name is the label of an imagefolder or videofolder without metadata.
-        columns: Columns = {"id": name, "label": os.path.basename(os.path.dirname(name))}
-        if (word := split_word(os.path.dirname(name))) and split_called(word) != "train":
-            columns[FOLDER_SPLIT] = word
-        try:
-            for sidecar in map(path.joinpath, sidecars):
-                if sidecar.stat().st_size > MAX_ROW_BYTES:
-                    raise too_large()
-                columns |= sidecar_columns(sidecar.suffix[1:].lower(), sidecar.read_bytes())
-        except BadRow as fault:
-            yield Record(fault.about(name))
-        else:
-            yield Record(
-                columns | {"image": None, "video": None, "video" if is_video_name(name) else "image": name}
-            )
+    return each_at(path, lambda pair: _record(path, *pair), sidecars_of(list_files(path)).items())
 
 
 class CaptionFolder(Container):
@@ -61,4 +63,10 @@ class CaptionFolder(Container):
     read = staticmethod(read_folder)
 
     def digest(self, path: Path) -> str:
+        if isinstance(path, RemotePath):
+            etags = {entry.name: entry.etag for entry in path.files_under()}
+            described = sidecars_of(list_files(path)).items()
+            return xxhash.xxh3_64_hexdigest(
+                ascii([(n, list(map(etags.get, own))) for n, own in described]).encode()
+            )
         return xxhash.xxh3_64_hexdigest(b"".join(map(Record.to_bytes, self.read(path))))

@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from vlmprep.errors import UsageError
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Record, not_utf8
+from vlmprep.storage.remote import RemotePath
 
 _BATCH_BYTES = 8 * 2**20
 _BATCH_ROWS = 256
@@ -29,8 +30,12 @@ def _reading(path: Path) -> Iterator[None]:
         raise UsageError(f"Can't read {path}: {cause}. If it is cut short, download it again.") from error
 
 
-def _open(path: Path) -> pa.NativeFile:
-    return pa.OSFile(os.fsencode(path))  # Arrow takes no string that is not valid Unicode.
+def _open(path: Path, mapped: bool = False) -> pa.NativeFile:
+    if isinstance(path, RemotePath):
+        return pa.PythonFile(path.open("rb", buffering=0), "r")
+    return (pa.memory_map if mapped else pa.OSFile)(
+        os.fsencode(path)
+    )  # Arrow takes no string that is not valid Unicode.
 
 
 def _rows_in_a_batch(rows: int, size: int) -> int:
@@ -41,8 +46,8 @@ class Table(Container):
     holds_media = has_ranges = True
 
     @abstractmethod
-    def batches(self, path: Path, start: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Small batches from row `start` or before, each with the number of its first row."""
+    def batches(self, path: Path, wanted: Callable[[], int]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Small batches, each with the number of its first row. Those before `wanted()` may be left out."""
 
     def read(self, path: Path) -> Iterator[Record]:
         return TableCursor(self, path).read(0, self.count_rows(path))
@@ -82,13 +87,14 @@ class Parquet(Table):
             for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
                 yield from _records(batch) if columns else [Record({})] * batch.num_rows
 
-    def batches(self, path: Path, start: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def batches(self, path: Path, wanted: Callable[[], int]) -> Iterator[tuple[int, pa.RecordBatch]]:
         # Buffered, so that a row group of many gigabytes is never in memory as a whole.
-        with _open(path) as data, pq.ParquetFile(data, buffer_size=2**20, pre_buffer=False) as file:
+        buffer = 2**22 if isinstance(path, RemotePath) else 2**20
+        with _open(path) as data, pq.ParquetFile(data, buffer_size=buffer, pre_buffer=False) as file:
             first = 0
             for index in range(file.num_row_groups):
                 group = file.metadata.row_group(index)
-                if first + group.num_rows <= start:
+                if first + group.num_rows <= wanted():
                     first += group.num_rows
                     continue
                 rows = _rows_in_a_batch(group.num_rows, group.total_byte_size)
@@ -107,7 +113,7 @@ class Arrow(Table):
     def schema(self, path: Path) -> object:
         return next((batch.schema for batch in self._stored_batches(path)), None)
 
-    def batches(self, path: Path, start: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def batches(self, path: Path, wanted: Callable[[], int]) -> Iterator[tuple[int, pa.RecordBatch]]:
         first = 0
         for batch in self._stored_batches(path):
             rows = _rows_in_a_batch(len(batch), batch.nbytes)
@@ -115,8 +121,10 @@ class Arrow(Table):
             first += len(batch)
 
     def _stored_batches(self, path: Path) -> Iterator[pa.RecordBatch]:
-        with _reading(path), pa.memory_map(os.fsencode(path)) as file:
-            if file.read_at(6, 0) == b"ARROW1":
+        with _reading(path), _open(path, mapped=True) as file:
+            is_file = file.read(6) == b"ARROW1"
+            file.seek(0)
+            if is_file:
                 reader = pa.ipc.open_file(file)
                 yield from map(reader.get_batch, range(reader.num_record_batches))
             else:
@@ -129,7 +137,7 @@ class TableCursor:
     def __init__(self, table: Table, path: Path, start: int = 0) -> None:
         self.path = path
         self.position = start
-        self._batches = table.batches(path, start)
+        self._batches = table.batches(path, lambda: self.position)
         self._current: tuple[int, pa.RecordBatch] | None = None
 
     def read(self, start: int, stop: int) -> Iterator[Record]:
