@@ -1,4 +1,4 @@
-"""The pages on Slurm and on buckets are run by the system tests, and the training page by the tests of training."""
+"""The system tests run the pages on Slurm and buckets, and the tests of training run the training page."""
 
 import re
 import subprocess

@@ -3,12 +3,13 @@
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import buckets, curation, images, scale, video
+from tests.benchmarks import buckets, curation, encoders, images, scale, video
 
 BENCHMARKS = {
     "mantis": images.convert,
     "validate": images.validate,
     "bucket": buckets.run,
+    "encoders": encoders.run,
     "video": video.run,
     "scale": scale.run,
     "curate": curation.run,

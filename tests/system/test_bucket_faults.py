@@ -90,7 +90,8 @@ def test_the_parts_of_a_killed_upload_go_when_the_job_resumes(job):
     )
     job.store.s3.upload_part(Bucket="data", Key=key, UploadId=upload["UploadId"], PartNumber=1, Body=b"part")
     assert job.store.s3.list_multipart_uploads(Bucket="data")["Uploads"]
-    code = "import runpy, vlmprep.storage.bucket as b; b._MOST_IN_ONE_PUT = 9000; runpy.run_module('vlmprep', run_name='__main__')"
+    code = "import runpy, vlmprep.storage.bucket as b; b._MOST_IN_ONE_PUT = 9000; "
+    code += "runpy.run_module('vlmprep', run_name='__main__')"
     subprocess.run([sys.executable, "-c", code, *map(str, job.words)], check=True)
     job.assert_as_undisturbed()
 

@@ -26,7 +26,7 @@ from tests.manual import run_page
 from tests.support import cli, command, file_names, rejects, shard_bytes
 from tests.system.store import KEY, SECRET
 
-_ABOUT_THE_PLACE = ("overrides", "cost")
+_ABOUT_THE_PLACE = ("overrides",)
 
 
 def result(*arguments, **options):
@@ -159,9 +159,12 @@ from transformers import AutoProcessor
 from vlmprep import Budget
 from vlmprep.training import QwenVLTaskEncoder
 
-encoder = QwenVLTaskEncoder(AutoProcessor.from_pretrained(sys.argv[2]), Budget(seq_length=100_000, max_num_images=20))
+budget = Budget(seq_length=100_000, max_num_images=20)
+encoder = QwenVLTaskEncoder(AutoProcessor.from_pretrained(sys.argv[2]), budget)
 config = WorkerConfig.default_worker_config(0)
-dataset = get_val_dataset(sys.argv[1], split_part="train", batch_size=1, task_encoder=encoder, worker_config=config)
+dataset = get_val_dataset(
+    sys.argv[1], split_part="train", batch_size=1, task_encoder=encoder, worker_config=config
+)
 print(len({key for batch in get_loader(dataset) for key in batch["__keys__"]}))
 """
 

@@ -19,6 +19,7 @@ from vlmprep.cli.terminal import (
     target_lines,
 )
 from vlmprep.options.declaring import flag
+from vlmprep.units import human_bytes
 
 if TYPE_CHECKING:
     from vlmprep.validate.report import Validation
@@ -175,6 +176,14 @@ def validation(outcome: "Validation") -> None:
                 f"          The verdicts above assume transformers {assumed}. If the trainer has this one, "
                 f"add --transformers-version {run['predicted_for_transformers']}."
             )
+    if cost := checked["encoder_cost"]:
+        batch, peak = human_bytes(cost["batch_bytes"]), human_bytes(cost["peak_bytes"])
+        say(
+            f"Cost:     {cost['cpu_seconds'] * 1000:,.0f} ms of CPU and {batch} for a sample, as the mean of "
+            f"{cost['samples']:,}. The process took up to {peak}.",
+            f"          {counted(cost['workers'], 'loader worker')} can deliver about "
+            f"{cost['samples_per_second']:,.1f} samples a second, with a core like this one each.",
+        )
     if "excluded" in result:
         say(f"Excluded: {counted(result['excluded'], 'more sample')}, in split.yaml. Validate again.")
     say(

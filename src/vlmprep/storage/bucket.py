@@ -79,7 +79,7 @@ def _connect(store: str) -> Any:
 @lru_cache(maxsize=64)
 def _never_expect_continue(s3: Any) -> None:
     """botocore spins for ever if a connection drops within a 100 Continue, which also costs a round trip."""
-    from botocore.handlers import add_expect_header
+    from botocore.handlers import add_expect_header  # type: ignore[import-untyped]
 
     s3.meta.events.unregister("before-call.s3", add_expect_header)
 

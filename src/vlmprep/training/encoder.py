@@ -74,19 +74,13 @@ class ChatTaskEncoder(CookingTaskEncoder):
     @stateless  # type: ignore[untyped-decorator]
     def encode_sample(self, sample: Any) -> EncodedSample:
         """Takes a ChatSample, or Megatron-Bridge's ChatMLSample."""
-        example = Example.decode(sample)
+        example = Example.open(sample)
         if example.videos and not isinstance(sample, ChatSample):
             self._warn_of_timestamps()
         budget = self.budget
         if budget.max_num_images is not None and len(example.images) > budget.max_num_images:
             raise _skip(sample, f"{len(example.images)} images, above max_num_images={budget.max_num_images}")
-        whole = tokenize(example, self.processor, self.family, budget)
-        if budget.max_visual_tokens is not None and whole.visual_tokens > budget.max_visual_tokens:
-            raise _skip(
-                sample,
-                f"{whole.visual_tokens} visual tokens, above max_visual_tokens={budget.max_visual_tokens}",
-            )
-        sequence = whole.cut(budget.seq_length)
+        sequence = self._tokenize(sample, example).cut(budget.seq_length)
         if not sequence.supervised.any():
             raise _skip(sample, f"no answer token within seq_length={budget.seq_length}")
         return EncodedSample(**sample_metadata(sample), sample_keys=[sample.__key__], sequences=[sequence])
@@ -101,6 +95,15 @@ class ChatTaskEncoder(CookingTaskEncoder):
         """Training steps read a dictionary."""
         metadata = {field.name: getattr(batch, field.name) for field in fields(Batch)}
         return metadata | {"__keys__": batch.sample_keys} | batch.inputs
+
+    def _tokenize(self, sample: Any, example: Example) -> TokenSequence:
+        whole = tokenize(example.decoded(), self.processor, self.family, self.budget)
+        self._require_room(sample, whole.visual_tokens)
+        return whole
+
+    def _require_room(self, sample: Any, visual_tokens: int) -> None:
+        if (limit := self.budget.max_visual_tokens) is not None and visual_tokens > limit:
+            raise _skip(sample, f"{visual_tokens} visual tokens, above max_visual_tokens={limit}")
 
     def _warn_of_timestamps(self) -> None:
         if not self._warned_of_timestamps:

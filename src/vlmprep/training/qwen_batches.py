@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from vlmprep.training.sequence import IGNORE_LABEL, TokenSequence, media_tensors, pad
+from vlmprep.training.lazy_tensor import LazyTensor
+from vlmprep.training.qwen_pixels import Patching
+from vlmprep.training.sequence import IGNORE_LABEL, MEDIA_FIELDS, TokenSequence, media_tensors, pad
 
 
 @dataclass
@@ -21,8 +23,9 @@ class VisualInputs:
     second_per_grid_ts: torch.Tensor | None = None
 
     def normalized_for_model(self) -> dict[str, torch.Tensor]:
-        """Keyword arguments for the model."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        """Keyword arguments for the model. The pixels become floats here, on their device."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: each.floats() if isinstance(each, LazyTensor) else each for name, each in given.items()}
 
 
 def padded_batch(sequences: Sequence[TokenSequence], width: int, processor: Any) -> dict[str, Any]:
@@ -53,6 +56,11 @@ def _lay_out(
     ids = join([pad(sequence.ids, width, processor.tokenizer.pad_token_id) for sequence, width in rows])
     labels = join([pad(sequence.labels, width, IGNORE_LABEL) for sequence, width in rows])
     seconds = [value for sequence in sequences for value in sequence.seconds_per_grid]
+    media = media_tensors(sequences)
+    for kind, (pixels, grids) in MEDIA_FIELDS.items():
+        if pixels in media and media[pixels].dim() == 1:
+            patching = Patching.of(getattr(processor, f"{kind}_processor"), media[grids], kind == "video")
+            media[pixels] = patching.deferred(media[pixels])
     return {
         "input_ids": ids,
         "labels": labels,
@@ -60,9 +68,7 @@ def _lay_out(
         "position_ids": join([torch.arange(width) for width in widths]),
         # The models of transformers derive their 3D positions from this.
         "mm_token_type_ids": (ids == processor.image_token_id) + 2 * (ids == processor.video_token_id),
-        "visual_inputs": VisualInputs(
-            **media_tensors(sequences), second_per_grid_ts=torch.tensor(seconds) if seconds else None
-        ),
+        "visual_inputs": VisualInputs(**media, second_per_grid_ts=torch.tensor(seconds) if seconds else None),
     }
 
 

@@ -8,8 +8,12 @@ from vlmprep.budget import Budget
 from vlmprep.errors import UsageError
 from vlmprep.tokens.families.qwen2_vl import Qwen25VL
 from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample
+from vlmprep.training.example import Example
 from vlmprep.training.metadata import sample_metadata
 from vlmprep.training.qwen_batches import packed_batch, padded_batch
+from vlmprep.training.qwen_pixels import can_defer
+from vlmprep.training.qwen_tokenizing import Outline
+from vlmprep.training.sequence import TokenSequence
 
 
 class QwenVLTaskEncoder(ChatTaskEncoder):
@@ -41,6 +45,7 @@ class QwenVLTaskEncoder(ChatTaskEncoder):
             )
         self.pad_to_multiple_of = pad_to_multiple_of
         self.pad_to_seq_length = pad_to_seq_length
+        self._defers_pixels = can_defer(processor.image_processor) and can_defer(processor.video_processor)
 
     def select_samples_to_pack(self, samples: list[EncodedSample]) -> list[list[EncodedSample]]:
         """Longest first, each into the first pack that has room."""
@@ -79,6 +84,13 @@ class QwenVLTaskEncoder(ChatTaskEncoder):
         if full_width:
             widths[-1] += full_width - sum(widths)
         return packed_batch(sequences, widths, self.processor)
+
+    def _tokenize(self, sample: Any, example: Example) -> TokenSequence:
+        if not self._defers_pixels:
+            return super()._tokenize(sample, example)
+        outline = Outline(example, self.processor, self.family, self.budget)
+        self._require_room(sample, outline.visual_tokens)
+        return outline.with_pixels()
 
     def _width(self, length: int) -> int:
         width = length + -length % self.pad_to_multiple_of

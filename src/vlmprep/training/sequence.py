@@ -21,6 +21,7 @@ class MediaItem:
     """With `start`, the tokens that stand for it, markers and timestamps included."""
     visual_tokens: int
     pixels: torch.Tensor
+    """The processor's patches, or a flat run of bytes from which a batch will make them."""
     grids: torch.Tensor
     """One row of (frames, height, width) in patches. Kimi has one for each chunk of a video."""
 
@@ -62,7 +63,7 @@ def media_tensors(sequences: Iterable[TokenSequence]) -> dict[str, torch.Tensor]
     tensors = {}
     for kind, (pixels, grids) in MEDIA_FIELDS.items():
         if items := [item for item in media if item.kind == kind]:
-            tensors[pixels] = torch.cat([item.pixels for item in items])
+            tensors[pixels] = torch.cat([item.pixels for item in items]) if items[1:] else items[0].pixels
             tensors[grids] = torch.cat([item.grids for item in items])
     return tensors
 

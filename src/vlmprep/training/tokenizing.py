@@ -5,6 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from vlmprep.budget import Budget
@@ -19,9 +20,22 @@ from vlmprep.training.supervision import supervised_mask
 _TICKS_PER_SECOND = 1000
 
 
-def tokenize(example: Example, processor: Any, family: type[Family], budget: Budget) -> TokenSequence:
-    """The whole sequence, before any cut. Raises ValueError for an example that can't be trained on."""
-    prompt = render_prompt(example, processor, family.chat)
+def tokenize(
+    example: Example,
+    processor: Any,
+    family: type[Family],
+    budget: Budget,
+    *,
+    prompt: str | None = None,
+    only_text: bool = False,
+) -> TokenSequence:
+    """The whole sequence, before any cut. Raises ValueError for an example that can't be trained on.
+
+    With `only_text`, the pictures are neither resized nor normalised.
+    """
+    prompt = prompt or render_prompt(example, processor, family.chat)
+    steps = dict.fromkeys(["do_resize", "do_rescale", "do_normalize"] if only_text else [], False)
+    bounds = {"size": image_bounds(processor, budget)} if family.takes_pixel_bounds else {}
     patch = processor.video_processor.temporal_patch_size
     choices = [frames_to_train_on(len(v.images), budget.max_num_frames, patch) for v in example.videos]
     videos = [_pick(video, chosen) for video, chosen in zip(example.videos, choices, strict=True)]
@@ -29,15 +43,15 @@ def tokenize(example: Example, processor: Any, family: type[Family], budget: Bud
         text=[prompt],
         images=example.images or None,
         videos=[video.images for video in videos] or None,
-        images_kwargs={"size": _image_size(processor, budget)} if family.takes_pixel_bounds else {},
-        videos_kwargs={"do_sample_frames": False, "video_metadata": [_metadata(v) for v in videos]},
+        images_kwargs=steps | bounds,
+        videos_kwargs=steps | {"do_sample_frames": False, "video_metadata": list(map(_metadata, videos))},
         add_special_tokens=False,
         return_offsets_mapping=True,
         return_text_replacement_offsets=True,
-        return_tensors="pt",
     )
-    ids = output["input_ids"][0]
-    supervised = supervised_mask(ids.tolist(), processor.tokenizer, family.chat)
+    # The tokenizer's own way to tensors takes longer than the tokenizing.
+    ids = torch.from_numpy(np.array(output["input_ids"][0], np.int64))
+    supervised = supervised_mask(output["input_ids"][0], processor.tokenizer, family.chat)
     if not supervised.any():
         raise ValueError(
             f"The chat template starts no answer with {family.chat.answer_start!r}. "
@@ -57,7 +71,7 @@ def _pick(video: TimedFrames, indices: list[int]) -> TimedFrames:
     return TimedFrames([video.images[i] for i in indices], [video.timestamps[i] for i in indices])
 
 
-def _image_size(processor: Any, budget: Budget) -> dict[str, int]:
+def image_bounds(processor: Any, budget: Budget) -> dict[str, int]:
     own = processor.image_processor.size
     return {
         "shortest_edge": budget.min_pixels or own["shortest_edge"],
@@ -82,8 +96,8 @@ def _frame_interval(video: TimedFrames, chosen: list[int]) -> float:
 def _locate_media(
     output: Any, grid_counts: dict[str, list[int]], processor: Any, chat: ChatFormat
 ) -> list[MediaItem]:
-    ids = output["input_ids"][0].tolist()
-    first_characters, end_characters = output["offset_mapping"][0].T.tolist()
+    ids = output["input_ids"][0]
+    first_characters, end_characters = zip(*output["offset_mapping"][0], strict=True)
     opener, closer = processor.tokenizer.convert_tokens_to_ids([chat.media_start, chat.media_end])
     placeholders = {"image": processor.image_token_id, "video": processor.video_token_id}
     tensors = {kind: _item_tensors(output, kind, counts) for kind, counts in grid_counts.items()}
@@ -106,6 +120,6 @@ def _locate_media(
 def _item_tensors(
     output: Any, kind: str, grid_counts: list[int]
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    pixels, all_grids = (output[name] for name in MEDIA_FIELDS[kind])
-    grids = all_grids.split(grid_counts)
-    yield from zip(pixels.split([int(rows.prod(-1).sum()) for rows in grids]), grids, strict=True)
+    pixels, all_grids = (torch.as_tensor(output[name]) for name in MEDIA_FIELDS[kind])
+    grids = all_grids.split_with_sizes(grid_counts)
+    yield from zip(pixels.split_with_sizes([int(rows.prod(-1).sum()) for rows in grids]), grids, strict=True)

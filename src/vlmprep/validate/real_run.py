@@ -47,6 +47,10 @@ class RealRun:
     findings: list[Findings] = field(default_factory=list)
     ran: list[dict[str, Any]] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)
+    costs: dict[int, dict[str, float]] = field(default_factory=dict)
+    """Of the delivered samples, by row and in the order of their running."""
+    drawn: set[int] = field(default_factory=set)
+    """The rows that were chosen at random, and so stand for the dataset."""
 
 
 def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealRun:
@@ -85,7 +89,8 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
     # What is held against the real run is the prediction for the release that runs.
     if (release := transformers_of(options.encoder_python)) and release != target.transformers:
         target = Target(replace(target.spec, transformers=str(release)))
-    chosen, parts = _choose(judged, np.flatnonzero(~unfit), options), judged.table["part"].to_numpy()
+    chosen, drawn = _choose(judged, np.flatnonzero(~unfit), options)
+    parts, result.drawn = judged.table["part"].to_numpy(), set(drawn.tolist())
     log.info(f"Running {len(chosen):,} samples through the real {target.encoder} encoder.")
     for part, selection in enumerate(judged.setup.selections):
         rows, field_map = chosen[parts[chosen] == part], selection.dataset.field_map
@@ -136,10 +141,10 @@ def _is_installed(package: str) -> bool:
         return False
 
 
-def _choose(judged: Judged, rows: Ints, options: RealRunOptions) -> Ints:
-    """The extremes of each count and of image shape, one sample of each problem, and a random few."""
+def _choose(judged: Judged, rows: Ints, options: RealRunOptions) -> tuple[Ints, Ints]:
+    """The extremes of counts and image shape, a sample of each problem, and a random few; then those few."""
     if options.random_samples is None or len(rows) <= options.random_samples:
-        return rows
+        return rows, rows
     images = judged.samples.images
     stretch = (
         np.maximum(images["width"], images["height"]) * 100 // np.minimum(images["width"], images["height"])
@@ -153,7 +158,7 @@ def _choose(judged: Judged, rows: Ints, options: RealRunOptions) -> Ints:
     extremes = [delivered[values[delivered].argmax()] for values in measures if len(delivered)]
     examples = rows[np.unique(judged.outcomes.problems[rows], return_index=True)[1]][:16]
     drawn = np.random.default_rng(options.seed).choice(rows, options.random_samples, replace=False)
-    return np.unique(np.concatenate([np.array(extremes, np.int64), examples, drawn]))
+    return np.unique(np.concatenate([np.array(extremes, np.int64), examples, drawn])), drawn
 
 
 def _copy_samples(judged: Judged, rows: Ints, folder: Path, field_map: dict[str, str]) -> list[str]:
@@ -204,6 +209,8 @@ def _try(
         result.not_run.append(reason)
         return
     observed = {line["key"]: line for line in lines if "key" in line}
+    row_of = dict(zip(keys, rows.tolist(), strict=True))
+    result.costs |= {row_of[key]: line["cost"] for key, line in observed.items() if "cost" in line}
     likely_cause = (
         f" The likely cause is transformers {target.transformers}: vlmprep knows up to {NEWEST_KNOWN}."
         if target.transformers > NEWEST_KNOWN
@@ -270,10 +277,20 @@ def _trial(request: dict[str, Any], folder: Path, python: StrPath) -> list[dict[
     return lines + [{"fault": "loader_died", "reason": last_words}] * bool(done.returncode)
 
 
+def _is_never_decoded(predicted: Judged, row: int) -> bool:
+    """Our encoders skip a sample that is over budget before they could find a picture damaged."""
+    return (
+        predicted.setup.target.encoder == "vlmprep"
+        and predicted.outcomes.problems[row] == Problem.UNDECODABLE_IMAGE.bit
+    )
+
+
 def _difference(predicted: Judged, row: int, seen: dict[str, Any] | None) -> str:
     expected = _OUTCOMES.get(Verdict(predicted.outcomes.verdict[row]), "delivered")
     if seen is None:
         return "It never came out of the loader."
+    if seen["outcome"] == "skipped" and _is_never_decoded(predicted, row):
+        return ""
     if seen["outcome"] != expected:
         return f"It was {seen['outcome']}, not {expected}. {seen['reason']}".strip()
     # A cut changes the counts. The outcome is then all that is compared.

@@ -24,6 +24,7 @@ from vlmprep.problems import Problem, Verdict
 from vlmprep.shards.dataset import BrokenMetadata, Selection
 from vlmprep.storage.paths import path_of
 from vlmprep.validate.duplicates import check_duplicates
+from vlmprep.validate.encoder_cost import encoder_cost
 from vlmprep.validate.findings import ERROR, WARNING, Check, Findings
 from vlmprep.validate.launch import check_launch
 from vlmprep.validate.real_run import run_for_real, transformers_of
@@ -91,6 +92,7 @@ def validate(options: Validate) -> Validation:
             "launch": options.states_launch,
             "predicted_for": setup.target.rules.trainer,
             "real_runs": real_run.ran,
+            "encoder_cost": encoder_cost(real_run, options),
             "not_run": real_run.not_run,
             "versions": {"vlmprep": __version__, "pillow": version("pillow")},
         },

@@ -4,12 +4,15 @@ Samples go through the loader one at a time, so whatever happens belongs to the 
 """
 
 import logging
+import time
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from megatron.energon.errors import SYSTEM_EXCEPTIONS
 
 from vlmprep.training.skipping import SKIP_CLASSES, Skip
+from vlmprep.training.trials.costs import cost_of
 from vlmprep.training.trials.measuring import field, measure
 from vlmprep.training.trials.request import TrialRequest
 from vlmprep.training.trials.stages import describe, key_of, watched_batches
@@ -20,15 +23,15 @@ _NO_COUNTS = {"visual_tokens": None, "sequence_length": None, "supervised_tokens
 
 def account_for_keys(subject: Subject, request: TrialRequest) -> Iterator[dict[str, Any]]:
     """One line for each requested key, and one for each fault that would end a training run."""
+    torch.set_num_threads(1)  # As in a loader's worker, whose costs are measured here.
     ledger = _Ledger(request.keys)
     packing_buffer_size = 1 if request.budget.packing_buffer_size and subject.can_pack else None
     logging.getLogger().addHandler(ledger)
     try:
         dataset = subject.open(request.dataset, 1, packing_buffer_size)
         for batch in watched_batches(dataset, ledger.read, ledger.fail):
-            ledger.settle(
-                "delivered", _lost_media(batch, subject.processor), measure(batch, subject.processor)
-            )
+            facts = {"cost": cost_of(batch, ledger.read_at), **measure(batch, subject.processor)}
+            ledger.settle("delivered", _lost_media(batch, subject.processor), facts)
             yield from ledger.take_lines()
         ledger.finish("Energon never read it.")
     except Exception as error:
@@ -60,6 +63,7 @@ class _Ledger(logging.Handler):
         self._open = dict.fromkeys(keys)
         self._current: str | None = None
         self._warning = ""
+        self.read_at = 0.0
         self._lines: list[dict[str, Any]] = []
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -68,6 +72,7 @@ class _Ledger(logging.Handler):
     def read(self, members: dict[str, Any]) -> None:
         self._settle_silent_loss()
         self._current, self._warning = key_of(members), ""
+        self.read_at = time.process_time()
         if self._current not in self._open:
             raise Skip
 
