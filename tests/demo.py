@@ -22,19 +22,21 @@ STEPS = {
         "finalize clips",
         "show clips train__000000 --encoder vlmprep --contact-sheet frames.jpg",
     ],
-    "Any other layout": [
-        "prepare questions.csv --output-dir questions --model processor --dry-run",
-        "prepare questions.csv --output-dir questions --model processor",
+    "A multiple-choice set, whose layout is worked out": [
+        "prepare quiz.jsonl --output-dir quiz --model processor --dry-run",
+        "prepare quiz.jsonl --output-dir quiz --model processor",
+    ],
+    "On the side: mixing by weight without a copy, and a processor for another tool's shards": [
+        "blend mantis clips quiz --output weighted.yaml --by tokens",
         "copy-processor processor --output-dir keeps-frames",
     ],
-    "A clean, shuffled dataset from finished ones": [
-        "curate mantis clips --output-dir curated --dedupe near --against photos",
-        "show curated --random 5 --html samples.html",
+    "One shuffled dataset from all three, without duplicates or a benchmark's pictures": [
+        "curate mantis clips quiz --output-dir mixture --dedupe near --against benchmark",
+        "show mixture --random 5 --html samples.html",
     ],
-    "Mix them, and check the mixture before training": [
-        "blend mantis clips questions --output mixture.yaml --by tokens",
-        "validate mixture.yaml --real-samples 2",
-        "train-command mixture.yaml --epochs 3",
+    "Check it, and print the launch": [
+        "validate mixture --real-samples 4 --world-size 1 --loader-workers 2",
+        "train-command mixture --epochs 3",
     ],
 }
 

@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import time
 from contextlib import closing
 from unittest import mock
+
+import psutil
 
 from tests.benchmarks import inputs
 from tests.benchmarks.measuring import goal, heading, in_turn, measure, show
@@ -36,7 +39,13 @@ def run(options):
             "on a disk": lambda: convert(source, work / "local", [work / "local"]),
             f"in a bucket, {_DELAY * 1000:.0f} ms away": remote,
         }
+
+        def serving():
+            return sum(psutil.Process(store.process.pid).cpu_times()[:2]) + time.process_time()
+
+        before = serving()
         local, in_bucket = in_turn(options.runs, contenders).values()
+        show("MinIO and the relay before it", f"{(serving() - before) / options.runs:22.1f} s CPU")
         assert shard_bytes(store.get("out", work / "fetched")) == shard_bytes(work / "local")
     rows = sum(path.stat().st_size // 8 - 1 for path in (work / "local").glob("*.idx"))
     size = sum(path.stat().st_size for path in source.rglob("*") if path.is_file())

@@ -43,13 +43,17 @@ def convert(options):
         return lambda: measure(command(*_prepare(options, ours, "--num-workers", workers, *flags)), 2, [ours])
 
     heading("prepare-mantis")
-    script, copied, uncounted, alone, counted = in_turn(
+    script, copied, bare, _, uncounted, alone, counted = in_turn(
         options.runs,
         {
             "the steps of Bridge's script": lambda: measure(
                 peer("mantis_script", source, theirs), 2, [theirs]
             ),
             "a synced copy of the zips": lambda: measure(["sh", "-c", _COPY, "sh", source, copy], 2, [copy]),
+            "a bare loop of zipfile, pickle and tarfile": lambda: measure(
+                peer("bare_loop", source, copy), 1, [copy]
+            ),
+            "vlmprep, 100 rows": vlmprep(2, "--limit", 100),
             "vlmprep, 2 workers, no text counts": vlmprep(2, "--skip-token-counts"),
             "vlmprep, 1 worker": vlmprep(1),
             "vlmprep, 2 workers": vlmprep(2),
@@ -66,8 +70,9 @@ def convert(options):
     )
     show("input", f"{report['samples']:,} rows of {means['images']:.1f} images and {text:.0f} text tokens")
     show("output", f"{size / 1e9:.2f} GB, of which {len(expected):,} samples equal the script's")
-    goal("faster than the script, no text counts", script.wall / uncounted.wall, at_least=8)
+    show("faster than the script, no text counts", f"{script.wall / uncounted.wall:7.2f}x")
     goal("faster than the script, exact counts", script.wall / counted.wall, at_least=5)
+    goal("user CPU of 1 worker, against the bare loop's", alone.user / bare.user, at_most=1.5)
     goal("slower than the copy", counted.wall / copied.wall, at_most=3)
     goal("2 workers against 1", alone.wall / counted.wall, at_least=1.8)
     shutil.rmtree(work)

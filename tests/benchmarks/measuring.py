@@ -19,7 +19,7 @@ with contextlib.suppress(ChildProcessError):
     while True:
         os.wait()
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-print(json.dumps([usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024]))
+print(json.dumps([usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, usage.ru_utime]))
 """
 
 
@@ -28,12 +28,15 @@ class Cost(NamedTuple):
     cpu: float
     megabytes: float
     """The peak of the largest process."""
+    user: float
 
     def __str__(self):
         return f"{self.wall:7.1f} s wall {self.cpu:7.1f} s CPU {self.megabytes:6.0f} MB"
 
     def without(self, start_up):
-        return Cost(self.wall - start_up.wall, self.cpu - start_up.cpu, self.megabytes)
+        return Cost(
+            self.wall - start_up.wall, self.cpu - start_up.cpu, self.megabytes, self.user - start_up.user
+        )
 
 
 def measure(command, cores=2, remove=()):

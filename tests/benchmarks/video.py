@@ -93,7 +93,11 @@ def run(options):
             at_least=1 if place else 1.7,
         )
         goal("slower than decoding the needed packets", ours.cpu / costs[FLOOR].cpu, at_most=1.2)
-    if not options.clips:
+    if options.clips:
+        whole = {f"{tool}, start-up included": partial(job.run, tool) for tool in ("vlmprep", "pyav")}
+        ours, loop = in_turn(options.runs, whole).values()
+        goal("faster than a PyAV loop, start-up included", loop.cpu / ours.cpu, at_least=1.7)
+    else:
         _workers_and_memory(options)
     shutil.rmtree(options.folder / "work")
 

@@ -4,7 +4,7 @@ import json
 import random
 
 from tests.factories.images import jpeg
-from tests.factories.sources import mantis_row, write_files, write_mantis_table, write_zip
+from tests.factories.sources import mantis_row, write_files, write_jsonl, write_mantis_table, write_zip
 from tests.factories.text import prose
 from tests.factories.videos import clip
 
@@ -21,6 +21,17 @@ def write_examples(folder):
     lines = [f'photos/{n}.jpg;{prose(rng, 6)};"{prose(rng, 20)}"' for n in range(12)]
     write_files(folder, {"questions.csv": "\n".join(["image;question;answer", *lines])})
     write_files(folder, {f"photos/{n}.jpg": jpeg(320, 240, seed=n) for n in range(12)})
+    choices = [
+        {
+            "image": f"photos/{n}.jpg",
+            "question": prose(rng, 6),
+            "choices": ["a cat", "a mug", "a bus"],
+            "answer": n % 3,
+        }
+        for n in range(12)
+    ]
+    write_jsonl(folder / "quiz.jsonl", choices)
+    write_files(folder, {"benchmark/0.jpg": jpeg(320, 240, seed=0)})
     return folder
 
 

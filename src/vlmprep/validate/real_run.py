@@ -25,15 +25,11 @@ from vlmprep.options.commands import RealRunOptions
 from vlmprep.options.declaring import StrPath
 from vlmprep.problems import Problem, Verdict
 from vlmprep.shards.codec import member_paths
-from vlmprep.shards.energon_meta import config_files, info_files
-from vlmprep.shards.folder import META
-from vlmprep.shards.reader import read_bytes_at
-from vlmprep.shards.writer import BLOCK, index_bytes
-from vlmprep.storage.paths import is_remote
 from vlmprep.tokens.arrays import Bools, Ints
 from vlmprep.tokens.releases import NEWEST_KNOWN, Release
 from vlmprep.tokens.target import Target
 from vlmprep.validate.findings import Check, Findings
+from vlmprep.validate.real_samples import choose_samples, copy_samples
 
 log = logging.getLogger(__name__)
 _OUTCOMES = {Verdict.SKIPPED: "skipped", Verdict.DROPPED: "dropped"}
@@ -89,7 +85,7 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
     # What is held against the real run is the prediction for the release that runs.
     if (release := transformers_of(options.encoder_python)) and release != target.transformers:
         target = Target(replace(target.spec, transformers=str(release)))
-    chosen, drawn = _choose(judged, np.flatnonzero(~unfit), options)
+    chosen, drawn = choose_samples(judged, np.flatnonzero(~unfit), options)
     parts, result.drawn = judged.table["part"].to_numpy(), set(drawn.tolist())
     log.info(f"Running {len(chosen):,} samples through the real {target.encoder} encoder.")
     for part, selection in enumerate(judged.setup.selections):
@@ -103,7 +99,7 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
             )
         elif len(rows):
             with tempfile.TemporaryDirectory(prefix="vlmprep-") as scratch:
-                shards = _copy_samples(judged, rows, Path(scratch), field_map)
+                shards = copy_samples(judged, rows, Path(scratch), field_map)
                 predicted, order = judged, rows
                 if target is not judged.setup.target:
                     jobs = [
@@ -139,53 +135,6 @@ def _is_installed(package: str) -> bool:
         return find_spec(package) is not None
     except ImportError:
         return False
-
-
-def _choose(judged: Judged, rows: Ints, options: RealRunOptions) -> tuple[Ints, Ints]:
-    """The extremes of counts and image shape, a sample of each problem, and a random few; then those few."""
-    if options.random_samples is None or len(rows) <= options.random_samples:
-        return rows, rows
-    images = judged.samples.images
-    stretch = (
-        np.maximum(images["width"], images["height"]) * 100 // np.minimum(images["width"], images["height"])
-    )
-    measures = [
-        *judged.counts.values(),
-        -judged.costs.length,
-        images.totals(stretch, images.count)[0] // np.maximum(images.count, 1),
-    ]
-    delivered = rows[judged.outcomes.verdict[rows] < Verdict.DROPPED]
-    extremes = [delivered[values[delivered].argmax()] for values in measures if len(delivered)]
-    examples = rows[np.unique(judged.outcomes.problems[rows], return_index=True)[1]][:16]
-    drawn = np.random.default_rng(options.seed).choice(rows, options.random_samples, replace=False)
-    return np.unique(np.concatenate([np.array(extremes, np.int64), examples, drawn])), drawn
-
-
-def _copy_samples(judged: Judged, rows: Ints, folder: Path, field_map: dict[str, str]) -> list[str]:
-    """A dataset of just these samples, under a config of our own. Whole shards are linked, not copied."""
-    by_shard: dict[Path, list[tuple[int, int]]] = {}
-    for path, offset, size in map(judged.place, rows.tolist()):
-        by_shard.setdefault(path, []).append((offset, size))
-    counts = {}
-    for number, (path, places) in enumerate(by_shard.items()):
-        shard = folder / f"{number:06}.tar"
-        offsets = np.cumsum([0, *(size for _, size in places)]).tolist()
-        if (
-            not is_remote(path)
-            and offsets[:-1] == [offset for offset, _ in places]
-            and path.stat().st_size - offsets[-1] <= 21 * BLOCK
-        ):
-            shard.symlink_to(path)
-        else:
-            with shard.open("wb") as file:
-                file.writelines(read_bytes_at(path, *place) for place in places)
-                file.write(bytes(2 * BLOCK))
-        Path(f"{shard}.idx").write_bytes(index_bytes(offsets))
-        counts[shard.name] = len(places)
-    (folder / META).mkdir()
-    for name, data in (config_files({"train": list(counts)}, field_map) | info_files(counts)).items():
-        (folder / META / name).write_bytes(data)
-    return list(counts)
 
 
 def _try(
