@@ -31,7 +31,7 @@ conformance: install
 
 # Needs Slurm's daemons, munge, Chromium and micromamba on the PATH, and the Hub for one small processor.
 system-test: install
-	tests/conformance/build-envs.sh .envs minio
+	tests/conformance/build-envs.sh .envs minio python-newest
 	$(PYTEST) --numprocesses 2 --dist loadfile tests/system
 
 # Needs ffmpeg with its libraries, and micromamba. For some of it: make bench ARGS="mantis video --runs 1"

@@ -54,6 +54,19 @@ END
 # Not a Python environment: the object store that tests/system starts.
 build_minio() { micromamba create --yes --quiet --prefix "$env" --channel conda-forge minio-server; }
 
+# A later Python gets other releases of PyAV and NumPy than .venv does. It is for converting, so torch is left out.
+build_python-newest() {
+  micromamba create --yes --quiet --prefix "$env" --channel conda-forge python=3.14 pip
+  "$project_python" - >"$env/requirements.txt" <<'END'
+from importlib.metadata import requires
+
+for line in requires("vlmprep"):
+    if ";" not in line and not line.startswith(("torch", "megatron", "webdataset")):
+        print(line)
+END
+  add --requirement "$env/requirements.txt" 'multi-storage-client[boto3]' hypothesis psutil pytest
+}
+
 build_automodel() {
   overlay
   add transformers==5.18.0

@@ -153,6 +153,12 @@ def test_cover_art_is_not_the_video(decoder):
     assert (index.width, number_in(frames[0])) == (192, 20)
 
 
+def test_a_title_that_is_not_utf_8_does_no_harm(decoder):
+    data = clip(5, container="matroska", set_up=lambda stream: stream.metadata.update(title="Caf?!"))
+    _, frames = frames_of(decoder, data.replace(b"Caf?!", b"Caf\xe9!"), [3])
+    assert b"Caf?!" in data and number_in(frames[0]) == 3
+
+
 def test_a_header_that_lies_is_ignored(decoder):
     data = bytearray(clip(**KINDS["mpeg4 avi"]))
     for field in (data.index(b"avih") + 24, data.index(b"strh") + 40):

@@ -88,7 +88,7 @@ def test_one_bad_line_is_a_reject_with_its_number(source, out, prepare):
         b"[1]",
         good.replace(b"cat", b"\xe9"),
         good.replace(b"cat", b"\\ud83d"),
-        b"[" * 9000,
+        b"[" * 1_000_000,
     ]
     write_files(source, {"rows.jsonl": b"\n".join([bad[0], good, b"", *bad[1:], good])})
     assert prepare()["written"]["train"] == 2

@@ -22,6 +22,10 @@ _OPEN_OPTIONS = {
     "format_whitelist": "mov,matroska,avi,mpegts,gif,flv,mpeg,mpegvideo,asf,ogg,ivf,h264,hevc,m4v,mxf,rm",
     "protocol_whitelist": "none",
 }
+# Before 19, PyAV refuses a clip whose title is not UTF-8 unless told otherwise. 19 has no such option.
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 _MOST_PACKET_BYTES_KEPT = 32 * 2**20
 _NO_PTS = -(2**63)
 
@@ -52,8 +56,8 @@ class ClipReader(ExitStack):
                 self._file,
                 "r",
                 container_options=dict(_OPEN_OPTIONS),
-                metadata_errors="ignore",
                 buffer_size=2**17,
+                **_ANY_METADATA,
             )
         )
         videos = [s for s in self._container.streams.video if not s.disposition & Disposition.attached_pic]
@@ -83,7 +87,7 @@ class ClipReader(ExitStack):
                 yield packet
 
     def _decode(self, packet: Any) -> list[VideoFrame]:
-        frames = self._codec.decode(packet)
+        frames: list[VideoFrame] = self._codec.decode(packet)
         if any(frame.is_corrupt for frame in frames):
             raise _broken("the video data is corrupt")
         return frames
