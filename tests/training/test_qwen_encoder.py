@@ -142,7 +142,7 @@ def test_no_length_cuts_into_an_image_or_video(processor_of, family):
         inside = [item.start for item in whole.media if item.start < length < item.end]
         assert len(cut) == (inside[0] if inside else length)
         placeholders = torch.isin(cut.ids, torch.tensor([processor.image_token_id, processor.video_token_id]))
-        assert placeholders.sum() * 4 == sum(len(item.pixels) for item in cut.media)
+        assert placeholders.sum() * 4 == sum(item.grids.prod() for item in cut.media)
     batch = batch_of(encoder_for(processor, seq_length=video.end - 1), sample)
     assert list(batch["visual_inputs"].normalized_for_model()) == ["pixel_values", "image_grid_thw"]
 

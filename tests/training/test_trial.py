@@ -57,6 +57,7 @@ def test_the_counts_are_those_of_the_delivered_tokens(trial, processor_of, famil
     for key, sample in mixed_samples().items():
         batch = batch_of(encoder, sample)
         ids = batch["input_ids"][0].tolist()
+        assert by_key[key].pop("cost")["batch_bytes"] > batch["input_ids"].nbytes
         assert by_key[key] == {
             "key": key,
             "outcome": "delivered",
@@ -151,7 +152,7 @@ def test_the_script_answers_in_an_interpreter_without_any_package(tmp_path):
     request = trial_request(tmp_path, tmp_path, "bridge-qwen", ["a"])
     header, _, _ = run_trial_script(request, tmp_path, options=["-S"])
     assert header["ran"] is False
-    assert "No module named 'megatron'" in header["reason"]
+    assert "No module named 'torch'" in header["reason"]
 
 
 def test_importing_the_package_loads_no_torch():

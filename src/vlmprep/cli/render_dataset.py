@@ -184,6 +184,11 @@ def validation(outcome: "Validation") -> None:
             f"          {counted(cost['workers'], 'loader worker')} can deliver about "
             f"{cost['samples_per_second']:,.1f} samples a second, with a core like this one each.",
         )
+        if not cost["is_target"]:
+            say(
+                f"          That is with --encoder vlmprep. {result['target']['encoder']} was not timed, "
+                "and may be many times slower."
+            )
     if "excluded" in result:
         say(f"Excluded: {counted(result['excluded'], 'more sample')}, in split.yaml. Validate again.")
     say(

@@ -2,7 +2,6 @@
 
 import tarfile
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,10 +9,9 @@ import pyarrow as pa
 import xxhash
 
 from vlmprep.dataset.contents import Contents, measure, read_contents
-from vlmprep.errors import VlmprepError, explain
+from vlmprep.dataset.pool import read_in_pool
 from vlmprep.media.images import Depth
-from vlmprep.processes import allotted_cpus, report_progress, run_all
-from vlmprep.progress import progress
+from vlmprep.processes import report_progress
 from vlmprep.sample import readable
 from vlmprep.shards.codec import member_paths, video_note
 from vlmprep.shards.reader import StoredSample, read_samples
@@ -143,16 +141,4 @@ def _identity(
 
 def scan_all(jobs: list[ScanJob], samples: int, workers: int | None) -> Iterator[Scan]:
     """Each job's scan, in the order of `jobs`. They must have one target."""
-    waiting: dict[int, Scan] = {}
-    order, due = {id(job): place for place, job in enumerate(jobs)}, 0
-    with (
-        progress(samples, "samples") as advance,
-        closing(run_all(_Scanner(), jobs, workers or allotted_cpus(), advance)) as outcomes,
-    ):
-        for job, outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise VlmprepError(f"While reading {job.root / job.shard}: {explain(outcome)}") from outcome
-            waiting[order[id(job)]] = outcome
-            while due in waiting:
-                yield waiting.pop(due)
-                due += 1
+    return read_in_pool(_Scanner(), jobs, samples, workers, lambda job: job.root / job.shard)

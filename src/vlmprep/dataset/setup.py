@@ -57,7 +57,7 @@ def settled_flags(path: Path) -> dict[str, Any]:
     lines = data.decode(json.detect_encoding(data), "replace").splitlines()
     comments = (line for line in lines if line.startswith(SETTLED_PREFIX))
     try:
-        return dict(json.loads(next(comments, "{}").removeprefix(SETTLED_PREFIX)) | {})
+        return {**json.loads(next(comments, "{}").removeprefix(SETTLED_PREFIX))}
     except (ValueError, TypeError) as error:
         raise UsageError(f"The '{SETTLED_PREFIX}' line of {path} is not a JSON object. Remove it.") from error
 

@@ -1,7 +1,6 @@
 """Fetching the samples of finished datasets one by one, in any order, here or in a pool of processes."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -10,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from vlmprep.dataset.contents import Contents, read_contents
+from vlmprep.dataset.pool import read_in_pool
 from vlmprep.dataset.tables import has_own_table
-from vlmprep.errors import VlmprepError, explain
-from vlmprep.processes import allotted_cpus, report_progress, run_all
-from vlmprep.progress import progress
+from vlmprep.processes import report_progress
 from vlmprep.sample import readable
 from vlmprep.shards.codec import MEMBERS, read_members
 from vlmprep.shards.dataset import Selection
@@ -103,9 +101,9 @@ def evenly(rows: Ints, size: int = 500) -> list[Ints]:
     return [rows[at : at + size] for at in range(0, len(rows), size)]
 
 
-def _on_places(work: Callable[[list[Place]], Result], job: tuple[int, pa.Table]) -> Result:
-    result = work(places_in(job[1]))
-    report_progress(len(job[1]))
+def _on_places(work: Callable[[list[Place]], Result], job: pa.Table) -> Result:
+    result = work(places_in(job))
+    report_progress(len(job))
     return result
 
 
@@ -114,17 +112,5 @@ def in_batches(
 ) -> Iterator[Result]:
     """What `work` gives for each batch of the table's rows, in order."""
     places = table.select(Place._fields).combine_chunks()
-    jobs = [(number, places.take(rows)) for number, rows in enumerate(batches)]
-    waiting: dict[int, Result] = {}
-    due = 0
-    with (
-        progress(sum(map(len, batches)), "samples") as advance,
-        closing(run_all(partial(_on_places, work), jobs, workers or allotted_cpus(), advance)) as outcomes,
-    ):
-        for (number, _), outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise VlmprepError(f"While reading samples: {explain(outcome)}") from outcome
-            waiting[number] = outcome
-            while due in waiting:
-                yield waiting.pop(due)
-                due += 1
+    jobs = [places.take(rows) for rows in batches]
+    return read_in_pool(partial(_on_places, work), jobs, sum(map(len, batches)), workers)

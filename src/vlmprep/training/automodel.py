@@ -10,6 +10,7 @@ from vlmprep.errors import UsageError
 from vlmprep.shards.codec import FIELD_MAP, read_members
 from vlmprep.shards.dataset import Dataset
 from vlmprep.shards.reader import read_sample_at, read_samples
+from vlmprep.storage.paths import is_remote
 from vlmprep.training.example import Example
 
 
@@ -17,6 +18,11 @@ class ShardDataset:
     """The samples of one split, less those that split.yaml excludes, as conversations with inline media."""
 
     def __init__(self, path_or_dataset: str | os.PathLike[str], split: str = "train") -> None:
+        if is_remote(path_or_dataset):
+            raise UsageError(
+                f"{path_or_dataset} is in a bucket, and ShardDataset reads a disk. Copy the dataset to one, "
+                "or train through Energon."
+            )
         dataset = Dataset(Path(path_or_dataset))
         if split not in dataset.splits:
             raise UsageError(f"There is no split '{split}'. Choose one of {', '.join(dataset.splits)}.")

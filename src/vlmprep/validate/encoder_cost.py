@@ -17,6 +17,7 @@ def encoder_cost(run: RealRun, launch: LaunchOptions) -> dict[str, Any] | None:
     workers = (launch.world_size or 1) * (launch.loader_workers or 1)
     return {
         "encoder": run.ran[0]["encoder"],
+        "is_target": run.encoder_is_target,
         "samples": len(typical),
         "cpu_seconds": round(seconds, 5),
         "batch_bytes": round(fmean(cost["batch_bytes"] for cost in typical)),

@@ -47,6 +47,8 @@ class RealRun:
     """Of the delivered samples, by row and in the order of their running."""
     drawn: set[int] = field(default_factory=set)
     """The rows that were chosen at random, and so stand for the dataset."""
+    encoder_is_target: bool = True
+    """False where ours ran in place of a trainer's that is not installed."""
 
 
 def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealRun:
@@ -81,7 +83,7 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
         )
         if "vlmprep" not in target.family.encoders:
             return result
-        target = Target(replace(target.spec, encoder="vlmprep"))
+        target, result.encoder_is_target = Target(replace(target.spec, encoder="vlmprep")), False
     # What is held against the real run is the prediction for the release that runs.
     if (release := transformers_of(options.encoder_python)) and release != target.transformers:
         target = Target(replace(target.spec, transformers=str(release)))

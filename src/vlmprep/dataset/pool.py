@@ -1,0 +1,40 @@
+"""Reading samples in a pool of processes, with progress, and with the results in order."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import TypeVar
+
+from vlmprep.errors import VlmprepError, explain
+from vlmprep.processes import allotted_cpus, run_all
+from vlmprep.progress import progress
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def _numbered(work: Callable[[Job], Result], numbered: tuple[int, Job]) -> Result:
+    return work(numbered[1])
+
+
+def read_in_pool(
+    work: Callable[[Job], Result],
+    jobs: list[Job],
+    samples: int,
+    workers: int | None,
+    subject: Callable[[Job], object] = lambda _: "samples",
+) -> Iterator[Result]:
+    """The first failure ends it, with an error that names that job's `subject`."""
+    waiting: dict[int, Result] = {}
+    due, workers = 0, workers or allotted_cpus()
+    with (
+        progress(samples, "samples") as advance,
+        closing(run_all(partial(_numbered, work), enumerate(jobs), workers, advance)) as outcomes,
+    ):
+        for (number, job), outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise VlmprepError(f"While reading {subject(job)}: {explain(outcome)}") from outcome
+            waiting[number] = outcome
+            while due in waiting:
+                yield waiting.pop(due)
+                due += 1
