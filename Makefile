@@ -5,7 +5,9 @@ PYTEST := $(BIN)/python -m pytest
 
 .PHONY: install test lint demo conformance system-test bench
 
+# pip compiles no editable install, and under PYTHONDONTWRITEBYTECODE every process would do so anew.
 install: .venv/installed
+	$(BIN)/python -m compileall -q src
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

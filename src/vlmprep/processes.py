@@ -6,6 +6,7 @@ starting them either forks a process that has threads or imports the user's main
 
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import subprocess
@@ -118,13 +119,15 @@ def serve() -> None:
     with contextlib.suppress(EOFError, ConnectionError):
         while os.getppid() == parent:
             sent, arguments = connection.recv()
-            function = sent or function
+            function, is_first = sent or function, function is None
             try:
                 reply: tuple[str, Any] = "result", function(*arguments)
             except Exception as error:
                 error.add_note(traceback.format_exc())
                 reply = "error", error
             connection.send(reply)
+            if is_first:
+                gc.freeze()  # What the first call has loaded stays, so the collector may pass it over.
 
 
 def run_all(

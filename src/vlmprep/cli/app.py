@@ -1,5 +1,7 @@
 """The command line: each function of `vlmprep.api`, with a way to print its result."""
 
+import atexit
+import gc
 import inspect
 import io
 import logging
@@ -120,6 +122,9 @@ def main() -> None:
     log.propagate = False
     # A scheduler's SIGTERM is a Ctrl-C: stop the workers, and leave no temporary files.
     signal.signal(signal.SIGTERM, _interrupt)
+    # Full collections, and the one at exit, search all that is imported. They would take 5% of a run.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="vlmprep")
     except (VlmprepError, OSError, MemoryError) as error:

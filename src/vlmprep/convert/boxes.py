@@ -67,5 +67,6 @@ def spelled(
 
 def largest_written(messages: list[Message]) -> Size | None:
     """The largest x and y of the boxes that the text spells out itself."""
-    boxes = [box for turn in messages for box in WRITTEN_BOX.findall(turn["content"])]
+    texts = (text for turn in messages if "[" in (text := turn["content"]) or "(" in text)
+    boxes = [box for text in texts for box in WRITTEN_BOX.findall(text)]
     return (max(int(box[2]) for box in boxes), max(int(box[3]) for box in boxes)) if boxes else None
