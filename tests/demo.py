@@ -31,7 +31,7 @@ STEPS = {
         "copy-processor processor --output-dir keeps-frames",
     ],
     "One shuffled dataset from all three, without duplicates or a benchmark's pictures": [
-        "curate mantis clips quiz --output-dir mixture --dedupe near --against benchmark",
+        "curate mantis clips quiz --output-dir mixture --dedupe near --against benchmark --encoder vlmprep",
         "show mixture --random 5 --html samples.html",
     ],
     "Check it, and print the launch": [

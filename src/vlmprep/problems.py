@@ -77,10 +77,11 @@ class Problem(Enum):
     TEXT_CUT = 29, _TRUNCATED, "seq_length cuts off the end of the conversation.", _LONGER
     FRAMES_CUT = 30, _TRUNCATED, "A video has more frames than max_num_frames.", "Raise --max-num-frames."
     MEDIA_MOVED = 31, _OK, "The encoder moves media ahead of the text that surrounds them.", (
-        "Use --encoder bridge-hf or --encoder vlmprep, which keep the order.")
+        "Add --encoder vlmprep or --encoder bridge-hf to 'validate' and 'train-command', to keep the order.")
     WRONG_TIMESTAMPS = 32, _OK, (
         "The model is told that the frames are 1/24 s apart, or for Nemotron 1 s."
-    ), "For Qwen, train with vlmprep's encoder (--encoder vlmprep). For Nemotron, store one frame a second."
+    ), ("For Qwen, add --encoder vlmprep to 'validate' and 'train-command'. "
+        "For Nemotron, store one frame a second.")
     EXIF_ROTATION = 33, _OK, "The trainer ignores an image's EXIF orientation.", _CONVERT
     TRANSPARENCY = 34, _OK, "The trainer discards an image's transparency.", _CONVERT
     SIXTEEN_BIT = 35, _OK, "The trainer turns an image of over 8 bits white or black.", _CONVERT

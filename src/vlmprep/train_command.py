@@ -57,7 +57,11 @@ def train_command(options: TrainCommand) -> dict[str, Any]:
             f"{setup.path} delivers {train:,} {unit} to train on, and each of the {loaders} loader workers "
             f"of {recipe.name} needs one. See 'vlmprep stats', or choose a smaller recipe."
         )
-    if 0 < val < loaders:
+    if not val:
+        notes.append(
+            "Validation is off: val has no sample. For some, raise --validation-fraction when converting."
+        )
+    elif val < loaders:
         notes.append(
             f"Validation is off: val delivers {val} {unit}, and {loaders} loader workers each need one."
         )

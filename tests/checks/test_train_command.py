@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.factories.sources import row, write_jsonl
+from tests.factories.sources import row, write_files, write_jsonl
+from tests.factories.videos import clip
 from tests.support import cli
 from vlmprep import UsageError, VlmprepError, api
 
@@ -89,3 +90,11 @@ def test_a_shell_runs_what_is_printed(dataset, tmp_path, encoder):
     assert words.splitlines() == [*launch["command"], "checkpoint.pretrained_checkpoint=/w"]
     if encoder == "vlmprep":
         assert (tmp_path / launch["recipe_file"]).read_text() == launch["recipe_code"]
+
+
+def test_the_launch_warns_of_what_is_delivered_otherwise_than_stored(prepare, source, out):
+    write_files(source, {"a.mp4": clip(30)})
+    prepare(write_jsonl(source / "train.jsonl", [row(n, "<video>What?", video="a.mp4") for n in range(8)]))
+    said = cli("train-command", out).stdout
+    assert "8 delivered, wrong_timestamps" in said and "# Validation is off: val has no sample" in said
+    assert "wrong_timestamps" not in cli("train-command", out, "--encoder", "vlmprep").stdout

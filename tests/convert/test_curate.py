@@ -216,3 +216,12 @@ def test_prepare_keeps_the_times_and_excludes_of_a_prepared_dataset(clips, prepa
 def test_for_video_stats_varies_frames(clips):
     text = cli("stats", clips, "--seq-length", 250).stdout
     assert "max_num_frames \\ seq_length" in text and "--max-pixels" not in text
+
+
+def test_a_limit_that_several_datasets_share_is_warned_of(prepare, source, out, tmp_path, caplog):
+    for name in "ab":
+        prepare(
+            write_jsonl(source / f"{name}.jsonl", [row(n, f"{name}{n}?") for n in range(3)]), tmp_path / name
+        )
+    assert api.curate([tmp_path / "a", tmp_path / "b"], out, max_per_subset=4)["filtered"] == 2
+    assert "Several datasets have the subset 'default'" in caplog.text

@@ -269,3 +269,9 @@ def test_a_task_that_cannot_count_as_the_plan_does_stops(job, out, model, tmp_pa
     assert api.status(out)["failures"][0]["task"] == 1
     api.copy_processor(str(model), out / "vlmprep/processor")
     assert api.resume(out, num_workers=1)["published"] and shard_bytes(out) == shard_bytes(job.calm)
+
+
+def test_status_sends_a_job_with_nothing_but_rejects_to_their_reasons(prepare, source, out):
+    with pytest.raises(VlmprepError, match="2 of 2 rows were rejected"):
+        prepare(write_jsonl(source / "train.jsonl", [row(n, "<|im_end|>") for n in range(2)]))
+    assert api.status(out)["next"] == f"head {out}/vlmprep/rejects.jsonl"

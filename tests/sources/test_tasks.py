@@ -202,3 +202,9 @@ def test_nonsense_is_found_in_another_tools_dataset(code, tmp_path, model):
         write_dataset(tmp_path / "other", {"a": sample}), model=model, real_samples="none", num_workers=1
     )
     assert not report["ok"] and code in [finding["code"] for finding in report["findings"]]
+
+
+@pytest.mark.parametrize("options", [{}, {"choices_column": ["options"]}])
+def test_options_that_are_no_list_stop_the_job_with_their_cell(texts, options):
+    with pytest.raises(UsageError, match=r"column options, can't be read: 'Red;Green' is not a list"):
+        texts(asked("B", options="Red;Green"), **options)

@@ -134,7 +134,7 @@ def _recommendations(result: Result) -> None:
         )
         say("", f"{title}: {flags} keeps {choice['kept_share']:.1%}.")
         if choice["overrides"]:
-            say(shell_lines([word] for word in choice["overrides"]))
+            say("As Megatron-Bridge overrides:", shell_lines([word] for word in choice["overrides"]))
 
 
 def validation(outcome: "Validation") -> None:
@@ -171,10 +171,10 @@ def validation(outcome: "Validation") -> None:
             f"{run['as_predicted']:,} as predicted for that encoder",
             f"          ({versions})",
         )
-        if run["predicted_for_transformers"] != (assumed := result["target"]["transformers"]):
+        if (ran := run["predicted_for_transformers"]) != (assumed := result["target"]["transformers"]):
             say(
-                f"          The verdicts above assume transformers {assumed}. If the trainer has this one, "
-                f"add --transformers-version {run['predicted_for_transformers']}."
+                f"          The verdicts above assume transformers {assumed}. If the trainer has {ran}, "
+                f"add --transformers-version {ran}."
             )
     if cost := checked["encoder_cost"]:
         batch, peak = human_bytes(cost["batch_bytes"]), human_bytes(cost["peak_bytes"])
@@ -252,14 +252,13 @@ def mixture(result: Result) -> None:
 
 def launch(result: Result) -> None:
     """All but the commands are comments, so that the whole can be pasted, or piped to a shell."""
-    lost = [cause for cause in result["causes"] if cause["verdict"] != "ok"]
     about = [
         f"{result['recipe']} on {counted(result['gpus'], 'GPU')}: "
         f"{counted(result['train_iters'], 'iteration')} of {result['global_batch_size']:,} "
         f"for {result['epochs']:g} x {result['per_epoch']:,} {result['unit']}.",
         *_heading(result),
         f"Verdicts: {listed(result['verdicts'])}",
-        *cause_lines(lost),
+        *cause_lines(result["causes"]),
         *result["notes"],
     ]
     if result["verdicts"]["dropped"] or result["verdicts"]["corrupted"]:

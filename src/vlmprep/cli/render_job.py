@@ -72,7 +72,7 @@ def _outlook(result: Result, root: str) -> None:
     repairs = result["repairs_by_kind"]
     if removed := result.get("removed_by_reason"):
         say(
-            f"Removed   {listed(removed)}",
+            f"Removed   {listed(removed)}: the filtered and the rejected, by reason",
             f"          Each is in {result['output_dir']}/vlmprep/removed.jsonl",
         )
     elif result["rejected"]:
@@ -80,8 +80,8 @@ def _outlook(result: Result, root: str) -> None:
     shrunk, thinned = repairs.get("frames_shrunk", 0), repairs.get("frames_thinned", 0)
     if shrunk or thinned:
         say(
-            f"To fit the budget, {shrunk:,} samples got smaller frames and {thinned:,} fewer. "
-            f"A larger --seq-length buys more."
+            f"Clips are always fitted to the budget: {shrunk:,} samples got smaller frames, and {thinned:,} "
+            "got fewer frames. A larger --seq-length keeps more."
         )
     if stale := repairs.get("pixel_boxes_may_be_stale"):
         say(

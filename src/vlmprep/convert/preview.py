@@ -65,9 +65,10 @@ def _mapping(task: Task) -> list[str]:
     if not (task.choices and task.answer_is):
         return []
     kind = {"index": "index from 0", "index-from-1": "index from 1"}.get(task.answer_is, task.answer_is)
-    context = f", after the text in {task.context_column}" if task.context_column else ""
+    context = f"The text in {task.context_column} goes before it. " if task.context_column else ""
     return [
-        f"Multiple choice: the question gets the options in {', '.join(task.choices)} with letters{context}. "
+        f"Multiple choice: the options in the column {', '.join(task.choices)} are lettered, "
+        f"and follow the question. {context}"
         f"The answer is read as the option's {kind}, and written as its letter and text."
     ]
 

@@ -1,6 +1,7 @@
 """Which samples a curation removes, and why."""
 
 import difflib
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from vlmprep.sources.selection import require_subsets
 from vlmprep.storage.paths import path_of
 from vlmprep.tokens.arrays import Bools, Ints
 
+log = logging.getLogger(__name__)
 _PAIRS_SHOWN = 12
 _HAVE_FLAGS = {
     "duplicate_sample": "--dedupe exact",
@@ -91,6 +93,11 @@ def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: 
         _remove_duplicates(removals, judged.table, keys, shelf, settings.dedupe == "near", workers)
     for name, rows in subsets.items() if settings.max_per_subset else ():
         rows = rows[removals.cause[rows] < 0]
+        if len(rows) > (settings.max_per_subset or 0) and len(pc.unique(judged.table["part"].take(rows))) > 1:
+            log.warning(
+                f"Several datasets have the subset '{name}', and share its --max-per-subset. "
+                "For a limit on each, give that flag when you convert or curate each alone."
+            )
         surplus = rows[drawn(settings.seed, name, len(rows))[settings.max_per_subset :]]
         removals.remove(surplus, "max_per_subset", f"--max-per-subset {settings.max_per_subset}")
     return removals

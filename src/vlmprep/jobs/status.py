@@ -38,6 +38,8 @@ def job_status(out: OutputFolder, plan: Plan) -> dict[str, Any]:
         next_command = f"vlmprep status {root}"
     elif missing:
         next_command = f"vlmprep resume {root}" + (" --slurm" if submitted else "")
+    elif counts["rejected"] and not any(counts["written"].values()) and out.is_on_disk:
+        next_command = f"head {shlex.quote(str(out.rejects))}"  # No limit would let it be published.
     elif counts["rejected"] > max(
         A_HANDFUL, plan.run["max_reject_fraction"] * (counts["rows"] - counts["filtered"] + counts["added"])
     ):

@@ -70,7 +70,7 @@ class Judging(Limits, TargetOptions, Command):
 class Curate(RunOptions, CurationOptions, Judging):
     without_flags = ("retry_rejects", "decode_timeout", "skip_token_counts")
     datasets: Sequence[StrPath] = field(
-        kw_only=False, metadata=required("DATASET...", "Prepared datasets, of any tool.")
+        kw_only=False, metadata=required("DATASET", "Prepared datasets, of any tool.")
     )
     output_dir: StrPath = field(kw_only=False, metadata=_OUTPUT_DIR)
 
@@ -140,7 +140,7 @@ class Validate(RealRunOptions, LaunchOptions, OnDataset):
 
 @dataclass(frozen=True, kw_only=True)
 class Show(OnDataset):
-    key: str | None = field(default=None, kw_only=False, metadata=required("[KEY]", "A sample's key."))
+    key: str | None = field(default=None, kw_only=False, metadata=required("KEY", "A sample's key."))
     id: str | None = option(None, "Or show the samples with this id in the source.")
     where: str | None = option(None, "Or those whose counts and id meet this condition.", metavar="EXPR")
     random: int | None = option(None, "Show so many, drawn at random.", above=0)
@@ -163,7 +163,7 @@ class TrainCommand(WorkerOptions, OnDataset):
 @dataclass(frozen=True, kw_only=True)
 class Blend(WorkerOptions, Judging):
     datasets: Sequence[StrPath] = field(
-        kw_only=False, metadata=required("DATASET...", "Prepared datasets, or metadatasets.")
+        kw_only=False, metadata=required("DATASET", "Prepared datasets, or metadatasets.")
     )
     output: StrPath = field(
         kw_only=False,

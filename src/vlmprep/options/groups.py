@@ -95,7 +95,10 @@ class MappingOptions(Options):
         (), "A column with a list of options, or with one option. Repeatable.", shown="by name"
     )
     answer_is: Literal["index", "index-from-1", "letter", "text"] | None = option(
-        None, "How an answer names its option.", shown="from the first rows"
+        None,
+        "How an answer names its option: index, index-from-1, letter or text.",
+        shown="from the first rows",
+        metavar="KIND",
     )
     answers: Literal["first", "majority", "each"] | None = option(
         None, "Which of several answers or captions to keep. 'each' gives a sample for each."

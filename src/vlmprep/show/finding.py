@@ -77,7 +77,7 @@ def by_choice(setup: Setup, options: Show) -> tuple[list[Found], int]:
         rows = rows[np.array([id == str(options.id) for id in ids], np.bool_)]
     if not len(rows):
         raise UsageError(
-            f"No sample of {setup.path} matches. 'vlmprep stats --per-sample' lists their fields."
+            f"No sample of {setup.path} matches. 'vlmprep stats --per-sample FILE' lists their fields."
         )
     drawn = np.random.RandomState(options.seed % 2**32).permutation(rows)[: options.random]
     table = judged.table.take(drawn if options.random else rows[:_SHOWN_UNLESS_TOLD])

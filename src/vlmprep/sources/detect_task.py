@@ -80,7 +80,7 @@ def _mostly(signs: list[bool], share: float) -> bool:
 def _depends(file: str, column: str, flag: str, *more: str) -> UsageError:
     ignoring = " ".join(f"--ignore-column {name}" for name in (column, *more))
     return UsageError(
-        f"The text of {file} depends on {', '.join((column, *more))}, which would not be stored. "
+        f"The text of {file} depends on the column {', '.join((column, *more))}, which would not be stored. "
         f"Use it with {flag}, or leave it out with {ignoring}."
     )
 
@@ -97,17 +97,24 @@ def _with_choices(
         late = ["choices"] if is_plain and "choices" not in taken else []
         return replace(reading, task=replace(task, choices=late))
 
-    offered, unreadable = [], False
+    offered, unreadable, faults = [], False, []
     for case in cases:
         try:
             if (found := choices.options_of(case.columns, columns)) and not is_blank(case.answer):
                 offered.append((case, found))
-        except BadRow:
+        except BadRow as fault:
             unreadable = unreadable or bool(re.fullmatch(r"\w", str(case.answer)))
+            faults.append(fault)
     if task.answer_template and any(
         each.reads(name) for each in task.templates().values() for name in columns
     ):
         return replace(reading, task=replace(task, choices=named, keeps_whole_rows=False))
+    if faults and not offered and (unreadable or named):
+        ignoring = "" if named else f", or leave them out with --ignore-column {columns[0]}"
+        raise UsageError(
+            f"The options of {file}, in the column {', '.join(columns)}, can't be read: "
+            f"{faults[0].detail}{ignoring}."
+        )
     wanting = [
         (c, found) for c, found in offered if named or not choices.stands_alone(c.question, c.answer, found)
     ]

@@ -1,5 +1,6 @@
 """`vlmprep stats`."""
 
+import logging
 from collections import Counter
 from dataclasses import asdict, replace
 from typing import Any
@@ -21,6 +22,7 @@ from vlmprep.stats.per_sample import check_suffix, write_per_sample
 from vlmprep.storage.paths import path_of
 from vlmprep.tokens.arrays import Ints
 
+log = logging.getLogger(__name__)
 PERCENTILES = (50, 90, 99)
 _RANKS = 4
 """More ranks only make a difference between them larger."""
@@ -44,6 +46,8 @@ def stats(options: Stats) -> dict[str, Any]:
         from vlmprep.stats.page import write_page
 
         write_page(path_of(html), report, judged, curves)
+    for written in filter(None, (per_sample, html)):
+        log.info(f"Wrote {written}")
     return report
 
 

@@ -89,7 +89,8 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
         target = Target(replace(target.spec, transformers=str(release)))
     chosen, drawn = choose_samples(judged, np.flatnonzero(~unfit), options)
     parts, result.drawn = judged.table["part"].to_numpy(), set(drawn.tolist())
-    log.info(f"Running {len(chosen):,} samples through the real {target.encoder} encoder.")
+    instead = "" if result.encoder_is_target else f", since {judged.rules.trainer} is not installed"
+    log.info(f"Running {len(chosen):,} samples through the real {target.encoder} encoder{instead}.")
     for part, selection in enumerate(judged.setup.selections):
         rows, field_map = chosen[parts[chosen] == part], selection.dataset.field_map
         members = [path[0] for spec in field_map.values() for path in member_paths(spec)]

@@ -53,7 +53,10 @@ def options_in(value: Any) -> list[str]:
         items.pop()
     items = [item.get("text") if isinstance(item, dict) else item for item in items]
     if len(items) == 1 or len(items) > len(LETTERS):
-        raise _bad(f'there are {len(items)} options. Give a list of 2 to 26, as in ["yes", "no"]')
+        raise _bad(
+            f"{str(value)[:80]!r} is not a list of 2 to 26 options. "
+            'Write them as ["yes", "no"], on a line each, or in a column each'
+        )
     if not all(isinstance(item, str | int | float) and not is_blank(item) for item in items):
         raise _bad("an option is empty, or is not text")
     options = [str(item).strip() for item in items]
