@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.factories.published import published_processor
 from tests.support import PROJECT
 from tests.training.conftest import processor_folder, processor_of  # noqa: F401
 
@@ -40,6 +39,9 @@ def run_tests_in(env_python, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def published(tmp_path_factory):
+    # Not at the top: Bridge's environment loads this file too, and lacks vlmprep's dependencies.
+    from tests.factories.published import published_processor
+
     return functools.cache(lambda model: published_processor(tmp_path_factory.mktemp(model), model))
 
 

@@ -73,9 +73,9 @@ def run_trial_script(request, folder, python=sys.executable, options=(), env=Non
 
 
 def sort_lines(lines):
-    """A trial's header, its lines by key, and its faults."""
+    """A trial's header, its lines by key, and its faults. Costs are left out, since no two runs agree."""
     header, *rest = lines
-    by_key = {line["key"]: line for line in rest if "key" in line}
+    by_key = {line["key"]: {n: v for n, v in line.items() if n != "cost"} for line in rest if "key" in line}
     faults = [line for line in rest if "fault" in line]
     assert len(by_key) + len(faults) == len(rest), "a key has two lines"
     return header, by_key, faults

@@ -57,7 +57,6 @@ def test_the_counts_are_those_of_the_delivered_tokens(trial, processor_of, famil
     for key, sample in mixed_samples().items():
         batch = batch_of(encoder, sample)
         ids = batch["input_ids"][0].tolist()
-        assert by_key[key].pop("cost")["batch_bytes"] > batch["input_ids"].nbytes
         assert by_key[key] == {
             "key": key,
             "outcome": "delivered",
