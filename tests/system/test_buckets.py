@@ -191,7 +191,7 @@ def test_energon_trains_from_what_train_command_prints(twins, store, tmp_path):
         text=True,
     )
     assert loaded.returncode == 0, loaded.stderr
-    assert int(loaded.stdout.split()[-1]) == result("stats", blend)["splits"]["train"]
+    assert int(loaded.stdout.split()[-1]) == result("stats", blend)["splits"]["train"]["samples"]
 
 
 @pytest.mark.parametrize(
