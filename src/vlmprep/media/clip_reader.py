@@ -69,6 +69,7 @@ class ClipReader(ExitStack):
         if self._codec.width * self._codec.height > MAX_PIXELS:
             raise BadRow(Reason.OVER_LIMIT, f"its frames are above the limit of {MAX_PIXELS:,} pixels")
         self._codec.thread_count = 1
+        # The loop filter stays on: skipping it would be faster, and would change the pixels.
         self._codec.options = {"max_pixels": str(MAX_PIXELS)}
         self._kept: list[Any] | None = None
         self._unread = True
