@@ -137,12 +137,15 @@ def test_no_length_cuts_into_an_image_or_video(processor_of, family):
     assert processor.tokenizer.decode(whole.ids[image.end : video.start]) == " and "
     assert processor.tokenizer.decode(whole.ids[: image.start]).endswith("See ")
     assert processor.tokenizer.decode(whole.ids[video.end :]).startswith(" now")
+    flat = 3 * processor.image_processor.patch_size**2
+    patch_bytes = {"image": flat, "video": flat * processor.video_processor.temporal_patch_size}
     for length in range(image.start, len(whole) + 1):
         cut = whole.cut(length)
         inside = [item.start for item in whole.media if item.start < length < item.end]
         assert len(cut) == (inside[0] if inside else length)
         placeholders = torch.isin(cut.ids, torch.tensor([processor.image_token_id, processor.video_token_id]))
         assert placeholders.sum() * 4 == sum(item.grids.prod() for item in cut.media)
+        assert placeholders.sum() * 4 == sum(len(item.pixels) / patch_bytes[item.kind] for item in cut.media)
     batch = batch_of(encoder_for(processor, seq_length=video.end - 1), sample)
     assert list(batch["visual_inputs"].normalized_for_model()) == ["pixel_values", "image_grid_thw"]
 
