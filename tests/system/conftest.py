@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from tests.environments import env_python, run_tests_in  # noqa: F401
 from tests.system.store import Store
 
 _prefixes = itertools.count()

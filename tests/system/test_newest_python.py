@@ -1,13 +1,6 @@
 """Converting under the newest Python, which has another pathlib, and other releases of PyAV and NumPy."""
 
-import os
-import subprocess
-
 import pytest
-
-from tests.support import PROJECT
-
-PYTHON = PROJECT / ".envs/python-newest/bin/python"
 
 
 @pytest.mark.parametrize(
@@ -18,9 +11,6 @@ PYTHON = PROJECT / ".envs/python-newest/bin/python"
     ],
     ids=["on a disk", "in a bucket"],
 )
-def test_converting_works_as_it_does_here(tests, tmp_path):
-    assert PYTHON.is_file(), "The environment 'python-newest' is not built. Run: make system-test"
-    command = [PYTHON, "-m", "pytest", *tests, "-q", "-p", "no:cacheprovider", "--basetemp", tmp_path]
-    env = os.environ | {"PYTHONPATH": str(PROJECT / "src")}
-    done = subprocess.run(command, cwd=PROJECT, env=env, capture_output=True, text=True)
+def test_converting_works_as_it_does_here(run_tests_in, tests):
+    done = run_tests_in("python-newest", *tests, "-p", "tests.conftest")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -93,12 +93,12 @@ def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: 
         _remove_duplicates(removals, judged.table, keys, shelf, settings.dedupe == "near", workers)
     for name, rows in subsets.items() if settings.max_per_subset else ():
         rows = rows[removals.cause[rows] < 0]
-        if len(rows) > (settings.max_per_subset or 0) and len(pc.unique(judged.table["part"].take(rows))) > 1:
+        surplus = rows[drawn(settings.seed, name, len(rows))[settings.max_per_subset :]]
+        if len(surplus) and len(pc.unique(judged.table["part"].take(rows))) > 1:
             log.warning(
                 f"Several datasets have the subset '{name}', and share its --max-per-subset. "
                 "For a limit on each, give that flag when you convert or curate each alone."
             )
-        surplus = rows[drawn(settings.seed, name, len(rows))[settings.max_per_subset :]]
         removals.remove(surplus, "max_per_subset", f"--max-per-subset {settings.max_per_subset}")
     return removals
 

@@ -97,14 +97,14 @@ def _with_choices(
         late = ["choices"] if is_plain and "choices" not in taken else []
         return replace(reading, task=replace(task, choices=late))
 
-    offered, unreadable, faults = [], False, []
+    offered, faults = [], []
     for case in cases:
         try:
             if (found := choices.options_of(case.columns, columns)) and not is_blank(case.answer):
                 offered.append((case, found))
         except BadRow as fault:
-            unreadable = unreadable or bool(re.fullmatch(r"\w", str(case.answer)))
-            faults.append(fault)
+            faults.append((case, fault))
+    unreadable = any(re.fullmatch(r"\w", str(case.answer)) for case, _ in faults)
     if task.answer_template and any(
         each.reads(name) for each in task.templates().values() for name in columns
     ):
@@ -113,7 +113,7 @@ def _with_choices(
         ignoring = "" if named else f", or leave them out with --ignore-column {columns[0]}"
         raise UsageError(
             f"The options of {file}, in the column {', '.join(columns)}, can't be read: "
-            f"{faults[0].detail}{ignoring}."
+            f"{faults[0][1].detail}{ignoring}."
         )
     wanting = [
         (c, found) for c, found in offered if named or not choices.stands_alone(c.question, c.answer, found)
