@@ -20,7 +20,7 @@ STEPS = {
         "status clips",
         "resume clips --num-tasks 2 --task-id 1 --skip-energon-prepare",
         "finalize clips",
-        "show clips train__000000 --encoder vlmprep --contact-sheet frames.jpg",
+        "show clips train__000000 --contact-sheet frames.jpg",
     ],
     "A multiple-choice set, whose layout is worked out": [
         "prepare quiz.jsonl --output-dir quiz --model processor --dry-run",
@@ -31,11 +31,12 @@ STEPS = {
         "copy-processor processor --output-dir keeps-frames",
     ],
     "One shuffled dataset from all three, without duplicates or a benchmark's pictures": [
-        "curate mantis clips quiz --output-dir mixture --dedupe near --against benchmark --encoder vlmprep",
+        "curate mantis clips quiz --output-dir mixture --dedupe near --against benchmark",
         "show mixture --random 5 --html samples.html",
     ],
     "Check it, and print the launch": [
         "validate mixture --real-samples 4 --world-size 1 --loader-workers 2",
+        "recipes --model processor",
         "train-command mixture --epochs 3",
     ],
 }

@@ -19,6 +19,7 @@ __all__ = [
     "finalize",
     "prepare",
     "prepare_mantis",
+    "recipes",
     "resume",
     "show",
     "stats",
@@ -151,9 +152,20 @@ def train_command(options: commands.TrainCommand) -> Any:
 
     >>> api.train_command("mantis", epochs=2)["command"]
     """
-    from vlmprep.train_command import train_command
+    from vlmprep.launch.command import train_command
 
     return train_command(options)
+
+
+@_takes(commands.ListRecipes, results.Recipes)
+def recipes(options: commands.ListRecipes) -> Any:
+    """List Megatron-Bridge's recipes, each with its model, GPUs, mode and length.
+
+    >>> [recipe["name"] for recipe in api.recipes(model="Qwen/Qwen3-VL-8B-Instruct")["recipes"]]
+    """
+    from vlmprep.launch.recipe_list import list_recipes
+
+    return list_recipes(options)
 
 
 @_takes(commands.Status, results.JobStatus)
@@ -195,6 +207,6 @@ def copy_processor(options: commands.CopyProcessor) -> Any:
 
     >>> api.copy_processor("Qwen/Qwen3-VL-8B-Instruct", "keeps-frames")
     """
-    from vlmprep.manage import copy_processor
+    from vlmprep.processor_copy import copy_processor
 
     return copy_processor(options)

@@ -55,11 +55,13 @@ def blend(options: Blend) -> dict[str, Any]:
         for split, sizes in splits.items():
             chosen = weight[number] if weight else sizes[by or "samples"]
             chosen = shares[number] / sizes["mean_length"] if shares else chosen
-            parts.append({"dataset": str(root), "split": split, **sizes, "weight": chosen})
+            # Energon draws before the encoder skips, so what is skipped has to be drawn on top.
+            drawn = chosen if sizes["delivered_share"] == 1 else chosen / sizes["delivered_share"]
+            parts.append({"dataset": str(root), "split": split, **sizes, "weight": drawn})
     # Energon draws samples by weight, so a dataset's share of the tokens also depends on their length.
     for part in parts:
         peers = [peer for peer in parts if peer["split"] == part["split"]]
-        part["sample_share"] = part["weight"] / sum(peer["weight"] for peer in peers)
+        part["sample_share"] = _sample_rate(part) / sum(map(_sample_rate, peers))
         part["token_share"] = _token_rate(part) / sum(map(_token_rate, peers))
     if overrides.get("model"):
         overrides["model"] = setup.target.spec.model
@@ -67,7 +69,7 @@ def blend(options: Blend) -> dict[str, Any]:
         SETTLED_PREFIX
         + json.dumps(overrides)
         + "\n"
-        + _metadataset(parts, path, setup.target.encoder == "vlmprep")
+        + _metadataset(parts, path, setup.target.spec.encoder == "vlmprep")
     )
     if path.exists() and not options.overwrite and path.read_text(errors="replace") != text:
         raise UsageError(f"{path} exists. Add --overwrite to replace it.")
@@ -81,10 +83,10 @@ def blend(options: Blend) -> dict[str, Any]:
 
 
 def _deliveries(setup: Setup, workers: int | None) -> dict[str, dict[str, Any]]:
-    """For each split: its samples, its tokens, and the mean length of a sample that is drawn."""
+    """For each split: the samples and tokens that it delivers, their share of its draws, and mean length."""
     found: dict[str, dict[str, Any]] = {}
     for selection in setup.selections:
-        if selection.renamed and (selection.config == "crude.yaml") != (setup.target.encoder == "vlmprep"):
+        if selection.config == "crude.yaml" and setup.target.encoder != "vlmprep":
             raise UsageError(
                 f"{setup.path} is for another encoder. Blend it again with --encoder {setup.target.encoder}."
             )
@@ -94,15 +96,25 @@ def _deliveries(setup: Setup, workers: int | None) -> dict[str, dict[str, Any]]:
         judged = Judged(alone, load_table(alone, workers))
         for split, rows in judged.groups("split").items():
             if len(lengths := delivered_lengths(judged.costs, judged.outcomes, setup.budget, rows)):
-                sizes = found.setdefault(split, {"samples": 0, "tokens": 0, "mean_length": 0.0})
+                sizes = found.setdefault(
+                    split, {"samples": 0, "tokens": 0, "delivered_share": 0, "mean_length": 0}
+                )
+                delivered = selection.shares.get(split, 1) * len(lengths) / len(rows)
                 sizes["samples"] += len(lengths)
                 sizes["tokens"] += int(lengths.sum())
-                sizes["mean_length"] += selection.shares.get(split, 1) * float(lengths.mean())
+                sizes["delivered_share"] += delivered
+                sizes["mean_length"] += delivered * float(lengths.mean())
+    for sizes in found.values():
+        sizes["mean_length"] /= sizes["delivered_share"]
     return found
 
 
+def _sample_rate(part: dict[str, Any]) -> float:
+    return float(part["weight"] * part["delivered_share"])
+
+
 def _token_rate(part: dict[str, Any]) -> float:
-    return float(part["weight"] * part["mean_length"])
+    return _sample_rate(part) * float(part["mean_length"])
 
 
 def _seen_from(folder: Path, dataset: Path) -> str:

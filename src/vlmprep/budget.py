@@ -8,11 +8,11 @@ from vlmprep.options.groups import Limits
 
 @dataclass(frozen=True, kw_only=True)
 class Budget(Limits):
-    """Defaults are Megatron-Bridge's for Qwen-VL. `None` lifts a limit.
+    """Defaults are those of vlmprep's encoders. `None` lifts a limit.
 
     Without `min_pixels` or `max_pixels`, the processor's own bound applies.
 
-    >>> Budget(seq_length=8192, max_num_images=None)
+    >>> Budget(seq_length=8192, max_num_images=16)
     """
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ TAG = re.compile("<(image|video)>")
 WRITTEN_BOX = re.compile(
     r"[\[(]\s*(\d{1,6})\s*,\s*(\d{1,6})\s*(?:[\])]\s*,\s*[\[(]|,)\s*(\d{2,6})\s*,\s*(\d{2,6})\s*[\])]"
 )
+_WRITTEN_POINT = re.compile(r'point(?:_2d)?"\s*:\s*\[\s*(\d{1,6})\s*,\s*(\d{1,6})\s*\]')
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 """Where a turn may hold its reasoning. Most templates read the first, if any."""
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
@@ -99,6 +100,16 @@ def text_of(content: Any) -> str:
     if isinstance(content, str):
         return content
     return "".join(part["text"] for part in parts_of(content) if isinstance(part.get("text"), str))
+
+
+def largest_written(messages: list[Message]) -> tuple[int, int]:
+    """The largest x and y of the boxes and points that the text spells out. Zeros if it has none."""
+    corners = [(0, 0)]
+    for text in (text_of(turn["content"]) for turn in messages):
+        if "[" in text or "(" in text:
+            corners += [(int(box[2]), int(box[3])) for box in WRITTEN_BOX.findall(text)]
+            corners += [(int(x), int(y)) for x, y in _WRITTEN_POINT.findall(text)]
+    return max(x for x, _ in corners), max(y for _, y in corners)
 
 
 def plain_content(content: Any) -> str | list[Part]:

@@ -6,7 +6,6 @@ from typing import Any
 from vlmprep.convert.plan import ConversionPlan
 from vlmprep.curate.plan import CurationPlan
 from vlmprep.errors import UsageError
-from vlmprep.hub import fetch_processor
 from vlmprep.jobs.claims import with_claim
 from vlmprep.jobs.plan import Plan, load_plan
 from vlmprep.jobs.planning import refuse_changed_inputs
@@ -14,12 +13,11 @@ from vlmprep.jobs.run import finalize_job, settled
 from vlmprep.jobs.start import go_on
 from vlmprep.jobs.status import job_status
 from vlmprep.jobs.submit import show_script
-from vlmprep.options.commands import CopyProcessor, Finalize, Resume, Status
+from vlmprep.options.commands import Finalize, Resume, Status
 from vlmprep.options.groups import RunOptions
 from vlmprep.shards.bucket_folder import output_folder
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.storage.paths import path_of
-from vlmprep.tokens.target import Target, TargetSpec
 
 
 def _open(options: Status) -> tuple[OutputFolder, Plan, RunOptions]:
@@ -49,21 +47,3 @@ def resume(options: Resume) -> dict[str, Any]:
 def finalize(options: Finalize) -> dict[str, Any]:
     out, plan, run = _open(options)
     return with_claim(out, plan, partial(finalize_job, run=run))
-
-
-def copy_processor(options: CopyProcessor) -> dict[str, Any]:
-    model = str(options.model)
-    original = path_of(model) if path_of(model).is_dir() else fetch_processor(model)
-    if original is None:
-        raise UsageError(
-            f"{model} is not a folder here, is not in the cache, and the Hub did not serve it. "
-            "Give a folder with the processor's files, or run this where the Hub can be reached."
-        )
-    target = Target(TargetSpec(model, original))
-    folder, contents = path_of(options.output_dir).absolute(), target.training_copy()
-    if folder.resolve() == original.resolve():
-        raise UsageError(f"--output-dir {folder} is the processor's own folder. Give another.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, data in contents.items():
-        (folder / name).write_bytes(data)
-    return {"processor": str(folder), "resampling_switched_off": target.family.resamples}

@@ -1,5 +1,6 @@
 """What can be wrong with a stored sample, and the verdict that each problem leads to."""
 
+from collections.abc import Iterable
 from enum import Enum, IntEnum
 
 
@@ -7,21 +8,25 @@ class Verdict(IntEnum):
     """What the trainer does with a sample. Higher is worse."""
 
     OK = 0
-    TRUNCATED = 1
-    CORRUPTED = 2
-    DROPPED = 3
-    SKIPPED = 4
+    FITTED = 1
+    ALTERED = 2
+    TRUNCATED = 3
+    CORRUPTED = 4
+    DROPPED = 5
+    SKIPPED = 6
 
     @property
     def label(self) -> str:
         return self.name.lower()
 
 
-_OK, _TRUNCATED, _CORRUPTED, _DROPPED, _SKIPPED = Verdict
+_, _FITTED, _ALTERED, _TRUNCATED, _CORRUPTED, _DROPPED, _SKIPPED = Verdict
 _CONVERT = "Run 'vlmprep curate' on the dataset, which repairs or removes such samples."
 _LONGER = "Raise --seq-length, or run 'vlmprep curate' with --over-budget fit."
 _TAGS = "Give a user turn one <image> or <video> tag for each item. 'vlmprep curate' adds missing ones."
 _REMOVE_TOKEN = "Remove the token from the text."
+_MORE_ROOM = "None is needed. A larger --seq-length keeps more; if it was stored so, convert again with that."
+_OWN_ENCODER = "Train with --encoder vlmprep, the default for Qwen."
 
 
 class Problem(Enum):
@@ -76,15 +81,13 @@ class Problem(Enum):
         "Replace the file in the source, or convert with --decode-images to reject it.")
     TEXT_CUT = 29, _TRUNCATED, "seq_length cuts off the end of the conversation.", _LONGER
     FRAMES_CUT = 30, _TRUNCATED, "A video has more frames than max_num_frames.", "Raise --max-num-frames."
-    MEDIA_MOVED = 31, _OK, "The encoder moves media ahead of the text that surrounds them.", (
-        "Add --encoder vlmprep or --encoder bridge-hf to 'validate' and 'train-command', to keep the order.")
-    WRONG_TIMESTAMPS = 32, _OK, (
+    MEDIA_MOVED = 31, _ALTERED, "The encoder moves media ahead of the text that surrounds them.", _OWN_ENCODER
+    WRONG_TIMESTAMPS = 32, _ALTERED, (
         "The model is told that the frames are 1/24 s apart, or for Nemotron 1 s."
-    ), ("For Qwen, add --encoder vlmprep to 'validate' and 'train-command'. "
-        "For Nemotron, store one frame a second.")
-    EXIF_ROTATION = 33, _OK, "The trainer ignores an image's EXIF orientation.", _CONVERT
-    TRANSPARENCY = 34, _OK, "The trainer discards an image's transparency.", _CONVERT
-    SIXTEEN_BIT = 35, _OK, "The trainer turns an image of over 8 bits white or black.", _CONVERT
+    ), f"{_OWN_ENCODER} For Nemotron, store one frame a second."
+    EXIF_ROTATION = 33, _ALTERED, "The trainer ignores an image's EXIF orientation.", _CONVERT
+    TRANSPARENCY = 34, _ALTERED, "The trainer discards an image's transparency.", _CONVERT
+    SIXTEEN_BIT = 35, _ALTERED, "The trainer turns an image of over 8 bits white or black.", _CONVERT
     MEDIA_IN_ANSWER = 36, _CORRUPTED, "An image or video is in an answer, and would be trained on.", _TAGS
     TURN_STARTS_WITH_NEWLINE = 37, _DROPPED, (
         "A later turn's leading newline merges with its role marker, so the trainer can't tell where the "
@@ -125,6 +128,13 @@ class Problem(Enum):
         "Let questions and answers alternate, and strip the start of each turn.")
     PROMPT_TRAINED = 53, _CORRUPTED, "The loss covers some of a turn that is no answer.", (
         "Let questions and answers alternate, and end with an answer.")
+    IMAGES_SHRUNK = 54, _FITTED, "Its images have fewer pixels, to fit the budget.", _MORE_ROOM
+    FRAMES_SHRUNK = 55, _FITTED, "Its frames have fewer pixels, to fit the budget.", _MORE_ROOM
+    FRAMES_THINNED = 56, _FITTED, "Its videos have fewer frames, spread evenly, to fit the budget.", (
+        _MORE_ROOM)
+    VIDEO_CRASHES_MODEL = 57, _CORRUPTED, (
+        "The encoder writes Qwen3-VL's timestamps into the video, and this model raises on them."
+    ), _OWN_ENCODER
     # fmt: on
 
     def __init__(self, number: int, verdict: Verdict, message: str, fix: str) -> None:
@@ -137,3 +147,16 @@ class Problem(Enum):
 
 def problems_in(mask: int) -> list[Problem]:
     return [problem for problem in Problem if mask & problem.bit]
+
+
+FITTING = (Problem.IMAGES_SHRUNK, Problem.FRAMES_SHRUNK, Problem.FRAMES_THINNED)
+"""Each is also a repair of the same name."""
+
+
+def mask_of(problems: Iterable[Problem]) -> int:
+    return sum(problem.bit for problem in set(problems))
+
+
+def fitted_by(repairs: object) -> int:
+    """The problems that a stored sample has from its repairs. Another tool's meta.json may hold anything."""
+    return mask_of(p for p in FITTING if p.code in repairs) if repairs and isinstance(repairs, list) else 0

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypedDict
 
-Verdict = Literal["ok", "truncated", "corrupted", "dropped", "skipped"]
+Verdict = Literal["ok", "fitted", "altered", "truncated", "corrupted", "dropped", "skipped"]
 Json = dict[str, Any]
 
 
@@ -22,6 +22,14 @@ class Cause(TypedDict):
     samples: int
     message: str
     fix: str
+
+
+class RecipeEncoder(TypedDict):
+    """What Megatron-Bridge's own encoder would do, where the counts are for vlmprep's."""
+
+    encoder: str
+    verdicts: dict[Verdict, int]
+    causes: list[Cause]
 
 
 class Totals(TypedDict):
@@ -58,6 +66,7 @@ class Conversion(Totals, total=False):
     overrides: list[str]
     verdicts: dict[Verdict, int]
     causes: list[Cause]
+    recipe_encoder: RecipeEncoder | None
     # With slurm
     jobs: list[str]
     tasks_submitted: str
@@ -106,6 +115,7 @@ class Group(TypedDict):
 
 class Statistics(Report, Group):
     causes: list[Cause]
+    recipe_encoder: RecipeEncoder | None
     splits: dict[str, Group]
     subsets: dict[str, Group]
     rejects_by_reason: dict[str, int]
@@ -136,6 +146,7 @@ class Validation(Report, _Excluded):
     ok: bool
     samples: int
     verdicts: dict[Verdict, int]
+    recipe_encoder: RecipeEncoder | None
     errors: int
     warnings: int
     checked: Json
@@ -172,10 +183,14 @@ class Mixture(Report):
 class Launch(Report):
     verdicts: dict[Verdict, int]
     causes: list[Cause]
+    recipe_encoder: RecipeEncoder | None
     recipe: str
     encoder: str
     step_function: str
     gpus: int
+    nodes: int
+    run_dir: str
+    install_command: list[str] | None
     processor_command: list[str] | None
     recipe_file: str | None
     recipe_code: str | None
@@ -188,3 +203,7 @@ class Launch(Report):
     global_batch_size: int
     train_iters: int
     notes: list[str]
+
+
+class Recipes(TypedDict):
+    recipes: list[Json]

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.conformance.oracle import held_against_the_trainer  # noqa: F401
 from tests.environments import env_python, run_tests_in  # noqa: F401
 from tests.support import PROJECT
 from tests.training.conftest import processor_folder, processor_of  # noqa: F401

@@ -1,6 +1,10 @@
+import os
+import subprocess
+
 from tests.factories.energon import chat, members
 from tests.factories.images import jpeg
 from tests.training.samples import dataset, mixed_samples, run_trial_script, small, trial_request
+from vlmprep import api
 
 
 def test_vlmprep_inside_bridge(run_tests_in):
@@ -36,3 +40,13 @@ def test_the_trial_script_says_when_bridge_is_absent(env_python, processor_folde
     header, _, _ = run_trial_script(request, tmp_path, env_python("energon-newest"))
     assert header["ran"] is False
     assert "No module named 'megatron.bridge'" in header["reason"]
+
+
+def test_the_advised_install_serves_all_that_a_launch_runs(env_python, prepare, model, out, tmp_path):
+    prepare([{"messages": chat("Q", "A")}] * 20)
+    python, *install = api.train_command(out)["install_command"]
+    subprocess.run([env_python("bridge"), *install, "--quiet", "--target", tmp_path / "site"], check=True)
+    copy = [env_python("bridge"), "-m", "vlmprep", "copy-processor", model, "--output-dir", "copy"]
+    subprocess.run(copy, cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"}, check=True)
+    assert python == "python" and (tmp_path / "copy" / "tokenizer.json").is_file()
+    assert (tmp_path / "site/vlmprep/training/crude.yaml").is_file()

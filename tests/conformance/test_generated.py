@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-from tests.factories.awkward import awkward_conversations, awkward_rows, awkward_samples
+from tests.factories.awkward import awkward_rows, awkward_samples
 from tests.factories.energon import write_dataset
 from tests.factories.families import MODELS
 from tests.factories.published import OTHER_MODELS, QWEN_MODELS
@@ -29,10 +29,15 @@ TARGETS = [
 
 
 @pytest.mark.parametrize(("model", "encoder", "packing"), TARGETS)
-def test_fate_and_counts_are_the_real_encoders(env_python, published, tmp_path, model, encoder, packing):
+def test_fate_and_counts_are_the_real_encoders(
+    held_against_the_trainer, published, tmp_path, model, encoder, packing
+):
     seed = f"{SEED}{TARGETS.index((model, encoder, packing)):02}"
+    # Some are too long for this length, and are cut, or fitted.
     target = {"model": published(model), "encoder": encoder, "packing_buffer_size": packing}
-    compare(env_python("bridge"), tmp_path, seed, {}, **target, **SMALL)
+    dataset = write_dataset(tmp_path / "awkward", awkward_samples(COUNT, seed))
+    verdicts = held_against_the_trainer(dataset, **target, **SMALL | {"seq_length": 160})
+    assert min(verdicts["ok"], verdicts["dropped"]) > COUNT / 20
 
 
 @pytest.mark.parametrize(
@@ -46,34 +51,32 @@ def test_fate_and_counts_are_the_real_encoders(env_python, published, tmp_path, 
     ],
 )
 def test_so_are_those_of_other_families(
-    env_python, published, tmp_path, model, encoder, keeps_frames, seq_length
+    held_against_the_trainer, env_python, published, tmp_path, model, encoder, keeps_frames, seq_length
 ):
     folder, own = published(model), MODELS[OTHER_MODELS[model][0]]
     if keeps_frames:
         folder = api.copy_processor(folder, tmp_path / "copy")["processor"]
     words = {"tokens": [*own.specials, *own.plain, "> </"]}
-    compare(env_python("bridge"), tmp_path, SEED, words, model=folder, encoder=encoder, seq_length=seq_length)
-
-
-def compare(python, folder, seed, words, **options):
-    dataset = write_dataset(folder / "awkward", awkward_samples(COUNT, seed, **words))
-    report = api.validate(dataset, real_samples="all", encoder_python=python, **options)
-    conversations = awkward_conversations(COUNT, seed, **words)
-    wrong = [
-        f"{finding['key']} {finding['message']} {json.dumps(conversations.get(finding['key'], [0])[0])}"
-        for finding in report["findings"]
-        if finding["code"] in ("prediction_mismatch", "loader_died")
-    ]
-    assert not wrong, "\n".join([f"{len(wrong)} differ:", *wrong[:12]])
+    dataset = write_dataset(tmp_path / "awkward", awkward_samples(COUNT, SEED, **words))
+    options = {"model": folder, "encoder": encoder, "seq_length": seq_length}
+    # Nemotron's recipes run code from the Hub, so only vlmprep's trial can stand a processor in for it.
+    if not (is_nemotron := "nemotron" in model):
+        held_against_the_trainer(dataset, **options)
+    samples = "all" if is_nemotron else COUNT // 5
+    report = api.validate(dataset, real_samples=samples, encoder_python=env_python("bridge"), **options)
+    assert [
+        each for each in report["findings"] if each["code"] in ("prediction_mismatch", "loader_died")
+    ] == []
     (run,) = report["checked"]["real_runs"]
-    assert run["as_predicted"] == COUNT
-    assert run["delivered"] > COUNT / (5 if words else 3) and run["dropped"] > COUNT / 20
+    assert run["delivered"] > run["samples"] / 8 and run["dropped"] > run["samples"] / 20
 
 
 @pytest.mark.parametrize("model", ["qwen3-vl", "qwen3.5"])
 def test_bridge_drops_nothing_that_is_converted_to_fit(env_python, published, prepare, out, model):
     rows = awkward_rows(COUNT, SEED)
-    summary = prepare(rows, model=published(model), source_fps=2, over_budget="drop", **SMALL)
+    summary = prepare(
+        rows, model=published(model), encoder="recipe", source_fps=2, over_budget="drop", **SMALL
+    )
     report = api.validate(out, real_samples="all", encoder_python=env_python("bridge"))
     (run,) = report["checked"]["real_runs"]
     assert run["delivered"] == run["as_predicted"] == summary["written"]["train"] > COUNT / 3

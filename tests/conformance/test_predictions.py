@@ -12,22 +12,8 @@ from tests.factories.sources import row, write_files, write_jsonl
 from tests.factories.text import prose
 from tests.factories.videos import clip
 from tests.support import stored
-from vlmprep import api
 
 SMALL_BUDGET = {"seq_length": 600, "min_pixels": 4096, "max_pixels": 120_000, "max_num_images": 4}
-
-
-@pytest.fixture
-def through_bridge(env_python):
-    def run(dataset, **options):
-        report = api.validate(dataset, real_samples="all", encoder_python=env_python("bridge"), **options)
-        (real_run,) = report["checked"]["real_runs"]
-        assert real_run["versions"]["megatron-bridge"] == "0.8.0"
-        assert [f for f in report["findings"] if f["code"] in ("prediction_mismatch", "loader_died")] == []
-        assert real_run["as_predicted"] == report["samples"]
-        return report, real_run
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -36,14 +22,17 @@ def through_bridge(env_python):
         ("qwen3-vl", {}),
         ("qwen2.5-vl", {}),
         ("qwen3-vl", {"encoder": "bridge-hf"}),
+        ("qwen3-vl", {"encoder": "vlmprep"}),
         ("qwen3-vl", {"packing_buffer_size": 8}),
         ("qwen3-vl", {"min_pixels": 4096, "max_num_images": 1, "max_num_frames": 2, "max_visual_tokens": 60}),
     ],
 )
-def test_every_edge_case_ends_as_predicted(through_bridge, model_of, tmp_path, family, options):
-    dataset = write_dataset(tmp_path / "edges", {key: case[0] for key, case in edge_cases().items()})
-    _, real_run = through_bridge(dataset, model=model_of(family), seq_length=SEQ_LENGTH, **options)
-    assert min(real_run["delivered"], real_run["dropped"]) > 5
+def test_every_edge_case_ends_as_predicted(held_against_the_trainer, model_of, tmp_path, family, options):
+    # Bridge would run the pickle, and `stats` decodes no JPEG.
+    cases = {key: case[0] for key, case in edge_cases().items() if key not in ("runs_code", "garbled")}
+    options = {"model": model_of(family), "seq_length": SEQ_LENGTH, "encoder": "bridge-qwen"} | options
+    verdicts = held_against_the_trainer(write_dataset(tmp_path / "edges", cases), **options)
+    assert verdicts["ok"] >= 3 and verdicts["dropped"] > 5
 
 
 @pytest.fixture
@@ -57,20 +46,22 @@ def costly(source):
 
 
 @pytest.mark.parametrize("over_budget", ["drop", "fit"])
-def test_bridge_loses_nothing_after_over_budget(through_bridge, prepare, costly, out, over_budget):
-    summary = prepare(costly, over_budget=over_budget, **SMALL_BUDGET)
+def test_bridge_loses_nothing_after_over_budget(held_against_the_trainer, prepare, costly, out, over_budget):
+    summary = prepare(costly, over_budget=over_budget, encoder="recipe", **SMALL_BUDGET)
     assert summary["rejected"] >= 2
-    report, real_run = through_bridge(out)
-    assert real_run["delivered"] == report["verdicts"]["ok"] == summary["written"]["train"] >= 4
+    verdicts = held_against_the_trainer(out)
+    assert verdicts["ok"] + verdicts["fitted"] + verdicts["altered"] == summary["written"]["train"] >= 4
 
 
-def test_every_stored_frame_reaches_bridge_at_default_settings(through_bridge, prepare, source, out, model):
+def test_every_stored_frame_reaches_bridges_own_encoder(
+    held_against_the_trainer, prepare, source, out, model
+):
     write_files(source, {"a.mp4": clip(290, rate=10, size=(640, 480))})
-    prepare(write_jsonl(source / "train.jsonl", [row("a", "<video>Q", video="a.mp4")]))
+    prepare(write_jsonl(source / "train.jsonl", [row("a", "<video>Q", video="a.mp4")]), encoder="recipe")
     (sample,) = stored(out).values()
     assert len(sample["videos"][0]) == 58
-    assert through_bridge(out)[0]["verdicts"]["ok"] == 1
-    assert through_bridge(out, model=model)[0]["verdicts"]["corrupted"] == 1
+    assert held_against_the_trainer(out, encoder="recipe") == {"altered": 1}
+    assert held_against_the_trainer(out, encoder="recipe", model=model) == {"corrupted": 1}
 
 
 @pytest.mark.parametrize("release", ["6.0.1", "7.3.2", "newest"])

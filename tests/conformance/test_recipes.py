@@ -34,6 +34,7 @@ CONFIGS = {
     "bridge-qwen": "QwenVLEnergonTaskEncoderConfig",
     "bridge-nemotron": "NemotronOmniEnergonTaskEncoderConfig",
     "bridge-inkling": "InklingEncoderConfig",
+    "vlmprep": "QwenVLEncoderConfig",
 }
 
 
@@ -67,26 +68,34 @@ def rows(count):
 
 def test_bridge_accepts_the_launch_of_every_recipe(launched, prepare, published, tmp_path):
     for model in MODELS.values():
-        prepare(rows(3000), tmp_path / model, model=published(model), **BUDGET)
+        prepare(rows(3000), tmp_path / model, model=published(model), validation_fraction=0.2, **BUDGET)
     launches = [
         api.train_command(
-            tmp_path / MODELS[family_named_by(recipe.model).name], recipe=recipe.name, checkpoint=tmp_path
+            tmp_path / MODELS[family_named_by(recipe.model).name],
+            recipe=recipe.name,
+            checkpoint=tmp_path,
+            **options,
         )
         for recipe in all_recipes()
+        for options in ({}, {"encoder": "recipe", "gpus": recipe.gpus + recipe.gpu_multiple, "nodes": 1})
     ]
     # One of each family also loads a batch, but for Nemotron, whose recipes need code from the Hub.
     for launch in {each["target"]["family"]: each for each in launches}.values():
         launch["load"] = "Nemotron" not in launch["target"]["family"]
+    assert len({launch["run_dir"] for launch in launches[::2]}) == len(all_recipes())
     for launch, reached in zip(launches, launched(launches), strict=True):
-        assert (launch["recipe_code"] is None) == (launch["encoder"] != "bridge-inkling")
+        assert (launch["recipe_code"] is None) == (launch["encoder"] not in ("bridge-inkling", "vlmprep"))
         limits = BUDGET if "qwen" in launch["recipe"] else {"seq_length": 640, "max_pixels": None}
         assert reached.items() >= (limits | {"train_iters": launch["train_iters"]}).items()
+        assert reached.items() >= {"saves": True, "freezes": False, "caps_patches": False}.items()
+        assert reached["evaluates"] != any("Validation is off" in note for note in launch["notes"])
+        assert all(folder.startswith(launch["run_dir"]) for folder in reached["folders"])
         assert reached["encoder"] == CONFIGS[launch["encoder"]]
         assert not launch.get("load") or reached["supervised"] > 0
 
 
 def test_a_launch_delivers_batches_with_every_setting(launched, prepare, published, tmp_path):
-    out, limits = tmp_path / "it's (a), dataset", BUDGET | COUNT_LIMITS
+    out, limits = tmp_path / r"""it's (a), "${x}" \${y} dataset\\""", BUDGET | COUNT_LIMITS
     for folder in (out, tmp_path / "other"):
         prepare(rows(600), folder, model=published("qwen3-vl"), validation_fraction=0.1, **limits)
     for encoder in ("bridge-qwen", "vlmprep"):
@@ -94,11 +103,12 @@ def test_a_launch_delivers_batches_with_every_setting(launched, prepare, publish
     cases = [
         (out, {}),
         (out, {"packing_buffer_size": 8}),
-        (out, {"encoder": "vlmprep"}),
-        (out, {"encoder": "vlmprep", "packing_buffer_size": 8}),
+        (out, {"encoder": "recipe"}),
+        (out, {"encoder": "recipe", "packing_buffer_size": 8}),
         (out, {"encoder": "bridge-qwen", "recipe": "qwen3_vl_8b_sft_config"}),
         (tmp_path / "bridge-qwen.yaml", {}),
         (tmp_path / "vlmprep.yaml", {}),
+        (tmp_path / "bridge-qwen.yaml", {"encoder": "vlmprep"}),
     ]
     launches = [
         api.train_command(path, checkpoint=tmp_path, **options) | {"load": True} for path, options in cases

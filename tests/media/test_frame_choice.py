@@ -1,10 +1,12 @@
 from itertools import accumulate
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vlmprep.media.clip_index import runs_to_decode
-from vlmprep.media.frame_choice import choose_frames, size_within
+from vlmprep.media.frame_choice import choose_frames
+from vlmprep.tokens.resize import size_within
 
 
 def steady(frames, fps=25):
@@ -46,7 +48,7 @@ def test_any_choice_is_ordered_and_fills_whole_patches(gaps, fps, most, patch, s
 
 @given(st.integers(16, 5000), st.integers(16, 5000), st.integers(10_000, 3_000_000))
 def test_a_size_is_never_enlarged(width, height, pixels):
-    new_width, new_height = size_within(width, height, pixels)
+    new_width, new_height = size_within(np.array(width), np.array(height), pixels)
     assert new_width <= width and new_height <= height and new_width * new_height <= pixels
 
 

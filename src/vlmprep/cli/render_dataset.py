@@ -11,7 +11,6 @@ from vlmprep.cli.terminal import (
     cause_lines,
     counted,
     how_to_train,
-    listed,
     printable,
     say,
     shell_lines,
@@ -20,6 +19,7 @@ from vlmprep.cli.terminal import (
 )
 from vlmprep.options.declaring import flag
 from vlmprep.units import human_bytes
+from vlmprep.wording import listed, recipe_encoder_lines
 
 if TYPE_CHECKING:
     from vlmprep.validate.report import Validation
@@ -70,7 +70,7 @@ def statistics(result: Result) -> None:
                 [
                     title,
                     "samples",
-                    "whole",
+                    "ok",
                     "images",
                     "frames",
                     "visual",
@@ -83,12 +83,13 @@ def statistics(result: Result) -> None:
             ),
         )
     say("", f"Verdicts: {listed(result['verdicts'])}", *cause_lines(result["causes"]))
+    say(*recipe_encoder_lines(result))
 
     if result["uneven_ranks"]:
         say(f"Warning: {result['uneven_ranks']} Shuffle it with 'vlmprep curate'.")
     varies = result["what_if_varies"]
     grid = [list(cells) for _, cells in groupby(result["what_if"], lambda cell: cell[varies])]
-    say("", "Samples kept whole, and their tokens in an epoch:")
+    say("", "Samples that fit as they are stored, and their tokens in an epoch:")
     rows = (
         [
             cells[0][varies],
@@ -115,7 +116,7 @@ def statistics(result: Result) -> None:
 
 def _recommendations(result: Result) -> None:
     if not result["recommended"]:
-        say("", "No budget delivers any sample whole. See the causes above.")
+        say("", "No sample fits any budget as it is stored. See the causes above.")
     for number, choice in enumerate(result["recommended"]):
         changed = {
             name: value
@@ -145,7 +146,7 @@ def validation(outcome: "Validation") -> None:
         by_code.setdefault(group.code, []).append(group)
     for groups in by_code.values():
         first, count = groups[0], sum(map(len, groups))
-        verdict = f", {first.verdict}" if first.verdict not in (None, "ok") else ""
+        verdict = f", {first.verdict}" if first.verdict else ""
         say("", f"{first.severity.upper()} {first.code} ({count:,}{verdict}): {first.message}")
         for finding in islice(
             (finding for group in groups for finding in group.each(outcome.table)), _EXAMPLES
@@ -162,6 +163,7 @@ def validation(outcome: "Validation") -> None:
         + ", launch" * checked["launch"]
     )
     say("", f"Checked:  {scope}", f"Verdicts: {listed(result['verdicts']) or 'none'}")
+    say(*recipe_encoder_lines(result))
     for reason in checked["not_run"]:
         say(f"Not run:  {reason}")
     for run in checked["real_runs"]:
@@ -194,6 +196,7 @@ def validation(outcome: "Validation") -> None:
     say(
         f"{'PASSED' if result['ok'] else 'FAILED'}: {counted(result['errors'], 'error')}, "
         f"{counted(result['warnings'], 'warning')}"
+        + (f"; {counted(altered, 'sample')} altered" if (altered := result["verdicts"]["altered"]) else "")
     )
 
 
@@ -243,9 +246,7 @@ def mixture(result: Result) -> None:
         for p in result["parts"]
     )
     say(f"Wrote {result['dataset']}", *target_lines(result))
-    say(
-        *table(["dataset", "split", "samples", "tokens", "of samples drawn", "of tokens drawn"], rows, left=2)
-    )
+    say(*table(["dataset", "split", "samples", "tokens", "of samples", "of tokens"], rows, left=2))
     if result["overrides"]:
         say(*how_to_train(result, result["overrides"], result["dataset"]))
 
@@ -259,8 +260,12 @@ def launch(result: Result) -> None:
         *_heading(result),
         f"Verdicts: {listed(result['verdicts'])}",
         *cause_lines(result["causes"]),
+        *recipe_encoder_lines(result),
         *result["notes"],
+        f"Checkpoints and logs go to {result['run_dir']}. The same launch resumes from there.",
     ]
+    if result["install_command"]:
+        about.append(f"Once, in the trainer's environment: {shlex.join(result['install_command'])}")
     if result["verdicts"]["dropped"] or result["verdicts"]["corrupted"]:
         about.append("A dropped sample may take its micro-batch with it. Run 'vlmprep validate' first.")
     if result["needs_checkpoint"]:
@@ -275,5 +280,10 @@ def launch(result: Result) -> None:
     words = result["overrides"]
     text = shell_lines([result["command"][: -len(words)], *([word] for word in words)]).lstrip()
     if result["needs_checkpoint"]:
-        text += ' \\\n  checkpoint.pretrained_checkpoint="${PRETRAINED_CHECKPOINT:?}"'
+        text += """ \\\n  checkpoint.pretrained_checkpoint="'${PRETRAINED_CHECKPOINT:?}'\""""
     say(text)
+
+
+def recipes(result: Result) -> None:
+    columns = ["name", "model", "mode", "gpus", "seq_length"]
+    say(*table(columns, ([recipe[name] for name in columns] for recipe in result["recipes"]), left=3))

@@ -3,8 +3,9 @@
 import shlex
 from typing import Any
 
-from vlmprep.cli.terminal import cause_lines, counted, how_to_train, listed, say, target_lines
+from vlmprep.cli.terminal import cause_lines, counted, how_to_train, say, target_lines
 from vlmprep.units import human_bytes, mapped_splits
+from vlmprep.wording import listed, recipe_encoder_lines
 
 Result = dict[str, Any]
 
@@ -77,12 +78,6 @@ def _outlook(result: Result, root: str) -> None:
         )
     elif result["rejected"]:
         say(f"          Each is in {result['output_dir']}/vlmprep/rejects.jsonl")
-    shrunk, thinned = repairs.get("frames_shrunk", 0), repairs.get("frames_thinned", 0)
-    if shrunk or thinned:
-        say(
-            f"Clips are always fitted to the budget: {shrunk:,} samples got smaller frames, and {thinned:,} "
-            "got fewer frames. A larger --seq-length keeps more."
-        )
     if stale := repairs.get("pixel_boxes_may_be_stale"):
         say(
             f"{stale:,} samples seem to hold pixel boxes, which were not changed, and their images are "
@@ -91,12 +86,8 @@ def _outlook(result: Result, root: str) -> None:
     if hdr := repairs.get("hdr_not_tone_mapped"):
         say(f"{hdr:,} samples have HDR video, which is stored without tone mapping and looks washed out.")
     if "verdicts" in result:
-        verdicts = result["verdicts"]
-        lost = listed(verdicts | {"ok": 0})
-        outcome = f"The trainer gets {verdicts['ok']:,} of {sum(verdicts.values()):,} samples whole" + (
-            f"; {lost}." if lost else "."
-        )
-        say("", *target_lines(result), outcome, *cause_lines(result["causes"]))
+        say("", *target_lines(result), f"Verdicts: {listed(result['verdicts'])}")
+        say(*cause_lines(result["causes"]), *recipe_encoder_lines(result))
     if result["state"] == "unindexed":
         say("", f"Energon can't load it yet. Index it with: vlmprep finalize {root}")
     elif result["overrides"]:

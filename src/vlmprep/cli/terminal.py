@@ -58,10 +58,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1
     ]
 
 
-def listed(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -73,6 +69,8 @@ def shell_lines(lines: Iterable[Sequence[str]]) -> str:
 def how_to_train(result: dict[str, Any], overrides: list[str], dataset: str) -> list[str]:
     """The overrides, and the recipes that they and the counts hold for."""
     recipes, encoder = result["recipes"], result["target"]["encoder"]
+    if encoder == "vlmprep" and recipes:  # With a recipe's own encoder, the overrides would mislead.
+        return ["", f"For the launch: vlmprep train-command {shlex.quote(dataset)}"]
     if len(recipes) > 3:
         scope = (
             f"The counts hold for {len(recipes)} recipes, such as {min(recipes, key=len)}. --json lists them."
@@ -82,7 +80,7 @@ def how_to_train(result: dict[str, Any], overrides: list[str], dataset: str) -> 
     else:
         scope = f"No recipe of this model has the {encoder} encoder, which the counts are for."
     if encoder == "bridge-qwen":
-        scope += "\nThe other recipes use bridge-hf: to count for one of them, add --recipe NAME."
+        scope += "\nThe other recipes use bridge-hf: to count for one, add --recipe NAME --encoder recipe."
     if is_remote(result["target"]["processor"]):
         scope += "\nThe processor is in a bucket, and the trainer needs it on a disk: train-command says how."
     return [
@@ -117,8 +115,7 @@ def cause_lines(causes: list[dict[str, Any]]) -> list[str]:
         line
         for cause in causes
         for line in (
-            f"  {cause['samples']:,} {cause['verdict'].replace('ok', 'delivered')}, {cause['code']}: "
-            f"{cause['message']}",
+            f"  {cause['samples']:,} {cause['verdict']}, {cause['code']}: {cause['message']}",
             f"    Fix: {cause['fix']}",
         )
     ]

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 
-from vlmprep.chat import WRITTEN_BOX
 from vlmprep.media.images import opened, orientation
 from vlmprep.sample import BadRow, Box, Message, Picture
 from vlmprep.sources.mapping.marks import MARK, bad_box
@@ -53,8 +52,6 @@ def spelled(
         if isinstance(item, str):
             in_json = _JSON_STRING.search(before)
             return json.dumps(item, ensure_ascii=False)[1:-1] if in_json else form.name.format(item)
-        if item.image >= len(grids):
-            raise bad_box(f"a box is on image {item.image}, which --over-budget fit has had to remove")
         numbers = [round(share * grids[item.image][n % 2]) for n, share in enumerate(item.numbers)]
         if _JSON_VALUE.search(before):
             return str(numbers)
@@ -63,10 +60,3 @@ def spelled(
         )
 
     return [turn | {"content": MARK.sub(spell, turn["content"])} for turn in messages]
-
-
-def largest_written(messages: list[Message]) -> Size | None:
-    """The largest x and y of the boxes that the text spells out itself."""
-    texts = (text for turn in messages if "[" in (text := turn["content"]) or "(" in text)
-    boxes = [box for text in texts for box in WRITTEN_BOX.findall(text)]
-    return (max(int(box[2]) for box in boxes), max(int(box[3]) for box in boxes)) if boxes else None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from vlmprep.sample import BadRow, Message, Origin, Picture, Reject, Row
+from vlmprep.sample import BadRow, Origin, Picture, Reject, Row
 from vlmprep.sources.media_store import MediaStore
 
 Form = TypeVar("Form", bound="Draft")
@@ -23,13 +23,15 @@ class Draft:
     """Where its media are."""
     first_clip: int | None = None
     """A hash that is the same for the rows that start with the same clip."""
+    draw: int | None = None
+    """The hash by which it may be drawn for val."""
+    links: list[int] = field(default_factory=list)
+    """The hashes of its clips."""
     pictures: list[Picture] = field(default_factory=list)
     repairs: list[str] = field(default_factory=list)
     earlier_repairs: list[str] = field(default_factory=list)
+    """Those of a sample that has been stored before."""
     box_grids: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """Both are those of a sample that has been stored before."""
-    marked_messages: list[Message] | None = None
-    """The turns before their boxes were written, for writing them again if an image shrinks."""
 
     def rejected(self, fault: BadRow) -> Reject:
         return Reject(self.id, self.origin, fault.reason, fault.detail)

@@ -73,7 +73,10 @@ class Framer:
     def fit(self, draft: Draft) -> Fitted:
         """Open its clips, and choose its frames and sizes."""
         spans = [self._span(draft, clip) for clip in draft.row.clips]
-        images = [ImageFacts(picture.width, picture.height) for picture in draft.pictures]
+        images = [
+            ImageFacts(picture.width, picture.height).with_boxes(draft.box_grids.get(number))
+            for number, picture in enumerate(draft.pictures)
+        ]
         shape = self._fitter.shape(Conversation(draft.row.messages, draft.row.tools), images, spans)
         known: dict[str, Any] = vars(draft) | {"spans": spans, "shape": shape}
         return Fitted(**known)

@@ -115,6 +115,10 @@ class ConversionPlan(Plan):
         counts = [chunk.rows for chunk in self.chunks if chunk.kind != "archive"]
         return None if None in counts else sum(filter(None, counts)) + self.excluded_rows
 
+    @property
+    def validation_fraction(self) -> float:
+        return self.settings.validation_fraction
+
     def sources(self) -> dict[str, Any]:
         return {"root": self.root, "commit": self.commit, "files": self.annotations}
 

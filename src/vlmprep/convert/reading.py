@@ -67,13 +67,14 @@ class RowReader:
                     row=row,
                     store=store,
                     first_clip=own[0] if own else None,
+                    links=own,
                     repairs=list(row.repairs),
                 )
             )
-        # Samples that share a clip, or a record, share a split.
-        group = entry.group or min(clips, default=0) or stable_hash(f"{file.label}__{entry.row:06}")
-        if group / 2**64 < self._options.validation_fraction:
-            for draft in results:
-                if isinstance(draft, Draft) and draft.split == "train":
-                    draft.split = "val"
+        # Finalizing moves those that turn out to share a picture with the other split.
+        draw = min(clips, default=0) or stable_hash(f"{file.label}__{entry.row:06}")
+        fraction = self._options.validation_fraction
+        for draft in results:
+            if isinstance(draft, Draft) and draft.split == "train" and fraction:
+                draft.draw, draft.split = draw, "val" if draw / 2**64 < fraction else "train"
         return results

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from vlmprep.options.groups import ConversionOptions
+from vlmprep.options.groups import ConversionOptions, PlannedSettings
 from vlmprep.sources.locate import Source
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConversionSettings(ConversionOptions):
+class ConversionSettings(ConversionOptions, PlannedSettings):
     source: Source

@@ -24,7 +24,7 @@ from vlmprep.storage.ahead import Extent, fetched_ahead
 from vlmprep.storage.paths import on_disk
 
 _FIELDS = ("offset", "size", "file", "row", "line", "streamed", "clip", "check")
-_ROW = np.dtype([(name, "<u8") for name in (*_FIELDS, "group")])
+_ROW = np.dtype([(name, "<u8") for name in _FIELDS])
 
 
 class Entry(NamedTuple):
@@ -33,8 +33,6 @@ class Entry(NamedTuple):
     file: int
     row: int
     record: Record
-    group: int = 0
-    """The hash that decides the split of all the rows that are linked to it by clips. 0 if not known."""
 
 
 def member_key(places: int, path: str) -> int:
@@ -73,7 +71,6 @@ class SpoolWriter(ExitStack):
         self._offset = 0
         self._rows = array("Q")
         self._wanted = array("Q")
-        self._links: dict[int, int] = {}
 
     def add(self, entry: Entry, clips: list[int], streamed: Iterable[int]) -> None:
         """`clips` are its clips' hashes, and `streamed` the keys of what it needs from compressed tars."""
@@ -85,31 +82,13 @@ class SpoolWriter(ExitStack):
         self._offset += len(data)
         for key in sorted(needs):
             self._wanted.extend((key, number))
-        for clip in clips[1:]:
-            low, high = sorted((self._group(first_clip), self._group(clip)))
-            if low != high:
-                self._links[high] = low
-
-    def _group(self, clip: int) -> int:
-        group = clip
-        while group in self._links:
-            group = self._links[group]
-        while clip != group:
-            self._links[clip], clip = group, self._links[clip]
-        return group
 
     def finish(self) -> tuple[str, npt.NDArray[Any]]:
         """The spool's name, which follows from its content, and its index.
 
         That has the rows without clips, then rows by clip, then the streamed ones.
         """
-        columns = np.frombuffer(self._rows, np.uint64).reshape(-1, len(_FIELDS))
-        rows = np.zeros(len(columns), _ROW)
-        for name, column in zip(_FIELDS, columns.T, strict=True):
-            rows[name] = column
-        rows["group"] = (
-            np.fromiter(map(self._group, map(int, rows["clip"])), np.uint64) if self._links else rows["clip"]
-        )
+        rows = np.frombuffer(self._rows, _ROW)
         order = np.lexsort((rows["clip"], rows["streamed"] > 0))
         keys, numbers = np.frombuffer(self._wanted, np.uint64).reshape(-1, 2).T
         positions = np.argsort(order).astype(np.uint64)[numbers]
@@ -139,10 +118,10 @@ class Spool:
         return VlmprepError(f"The copy of the rows in {self._folder} is damaged. The next run makes it again")
 
     def entry(self, position: int) -> Entry:
-        offset, size, file, row, line, _, _, check, group = self._index[position].item()
+        offset, size, file, row, line, _, _, check = self._index[position].item()
         if xxhash.xxh3_64_intdigest(data := self._rows.read_at(offset, size)) != check:
             raise self._damaged()
-        return Entry(file, row, Record.from_bytes(data, line or None), group)
+        return Entry(file, row, Record.from_bytes(data, line or None))
 
     def entries(self, positions: Iterable[int]) -> Iterator[Entry]:
         if not self._out.is_on_disk:

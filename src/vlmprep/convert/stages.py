@@ -1,10 +1,12 @@
 """From drafts to samples: repair the text, repair the images, fit and decode, encode."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from itertools import chain
 
-from vlmprep.chat import TAG, Conversation
-from vlmprep.convert.boxes import largest_written, on_picture, spelled
+import xxhash
+
+from vlmprep.chat import TAG, largest_written
+from vlmprep.convert.boxes import on_picture, spelled
 from vlmprep.convert.clips import name_of
 from vlmprep.convert.conversation import repair_conversation
 from vlmprep.convert.draft import Draft, through
@@ -15,7 +17,8 @@ from vlmprep.media.decoder import Decoder
 from vlmprep.media.image_repair import prepare_image, resize_image
 from vlmprep.media.images import Depth
 from vlmprep.options.groups import RunOptions, SampleOptions
-from vlmprep.sample import BadRow, Box, Message, Reason, Reject, Repair, Sample, Video
+from vlmprep.problems import fitted_by
+from vlmprep.sample import BadRow, Box, Reason, Reject, Repair, Sample, Video
 from vlmprep.shards.codec import encode_members
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.mapping.marks import bad_box
@@ -76,22 +79,20 @@ class Stages:
             if TAG.search(name) or self.target.prompts.control_tokens_in(name):
                 raise BadRow(Reason.CONTROL_TOKEN, f"an object is called {name!r}, which holds a tag")
         row.marked = [placed(item) if isinstance(item, Box) else item for item in row.marked]
-        draft.marked_messages = row.messages
-        row.messages = self._spelled(draft, [(picture.width, picture.height) for picture in draft.pictures])
-        draft.repairs.append(Repair.BOXES_FILLED)
-        return draft
-
-    def _spelled(self, draft: Draft, sizes: list[tuple[int, int]], turns: int | None = None) -> list[Message]:
         if (form := self.target.family.boxes) is None:
             raise bad_box(
                 f"{self.target.family.name} has no convention for boxes that vlmprep knows. Spell them out"
             )
-        grids = [self.fitter.box_grid(*size) for size in sizes]
-        return spelled((draft.marked_messages or [])[:turns], draft.row.marked, grids, form)
+        grids = [self.fitter.box_grid(picture.width, picture.height) for picture in draft.pictures]
+        row.messages = spelled(row.messages, row.marked, grids, form)
+        boxed = sorted({item.image for item in row.marked if isinstance(item, Box)})
+        draft.box_grids = {number: grids[number] for number in boxed}
+        draft.repairs.append(Repair.BOXES_FILLED)
+        return draft
 
     def _has_stale_boxes(self, fitted: Fitted, repairs: list[str]) -> bool:
         """Whether the text seems to spell out boxes in pixels that the model does not get."""
-        if fitted.row.marked or fitted.box_grids or not (largest := largest_written(fitted.row.messages)):
+        if fitted.row.marked or fitted.box_grids or not any(largest := largest_written(fitted.row.messages)):
             return False
         if not _MOVES_PIXELS.isdisjoint(repairs):
             return True
@@ -104,13 +105,8 @@ class Stages:
         return False
 
     def encode(self, fitted: Fitted) -> Encoded:
-        shape, grids = fitted.shape, fitted.box_grids
-        if fitted.marked_messages:
-            sizes = [(image.width, image.height) for image in shape.images]
-            messages = self._spelled(fitted, sizes, len(shape.conversation.messages))
-            boxed = {item.image for item in fitted.row.marked if isinstance(item, Box)}
-            grids = {n: self.fitter.box_grid(*size) for n, size in enumerate(sizes) if n in boxed}
-            shape = replace(shape, conversation=Conversation(messages, fitted.row.tools), counts=None)
+        shape = fitted.shape
+        grids = {number: grid for number, grid in fitted.box_grids.items() if number < len(shape.images)}
         conversation = shape.conversation
         repairs = fitted.repairs + shape.repairs
         pictures = [
@@ -145,15 +141,14 @@ class Stages:
             history,
             grids,
         )
-        images = (
-            [image.with_boxes(grids.get(n)) for n, image in enumerate(shape.images)]
-            if grids
-            else shape.images
-        )
         clips = [
             choice.facts() if video.timestamps else choice.facts()._replace(times_ms=None)
             for choice, video in zip(shape.videos, videos, strict=True)
         ]
-        facts = SampleFacts(fitted.key, fitted.split, fitted.subset, "", images, clips)
+        facts = SampleFacts(
+            fitted.key, fitted.split, fitted.subset, "", shape.images, clips, fitted_by(history)
+        )
         text = shape.counts or (conversation if self._counts_text else TextCounts())
-        return Encoded(encode_members(sample), facts, text, repairs)
+        media = chain((picture.data for picture in fitted.pictures), map(b"".join, fitted.frames))
+        links = [] if fitted.draw is None else [*fitted.links, *map(xxhash.xxh3_64_intdigest, media)]
+        return Encoded(encode_members(sample), facts, text, repairs, fitted.draw, links)

@@ -55,7 +55,8 @@ def _settings(options: Curate, out: OutputFolder) -> CurationSettings:
             "remembered_processor": str(spec.folder) if is_copy else None,
             "encoder": spec.encoder,
             "transformers_version": spec.transformers,
-            "recipe": setup.recipe and setup.recipe.name,
+            "recipe": spec.recipe,
+            "chosen_limits": setup.chosen_limits,
         }
     )
 

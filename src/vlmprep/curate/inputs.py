@@ -21,7 +21,7 @@ from vlmprep.shards.dataset import Selection, open_datasets
 from vlmprep.shards.writer import MAX_KEY_LENGTH
 from vlmprep.sources.splits import split_called
 from vlmprep.storage.paths import path_of
-from vlmprep.tokens.facts import first_alike
+from vlmprep.tokens.arrays import first_alike
 from vlmprep.tokens.target import Target
 
 _KEY_LETTERS = r"A-Za-z0-9_+=,()\[\]@-"

@@ -29,7 +29,7 @@ from vlmprep.shards.folder import OutputFolder
 from vlmprep.sources.listing import list_folder
 from vlmprep.storage.paths import path_of
 from vlmprep.tokens.arrays import Ints
-from vlmprep.tokens.facts import table_of
+from vlmprep.tokens.fact_tables import table_of
 from vlmprep.tokens.target import Target
 
 log = logging.getLogger(__name__)

@@ -13,11 +13,12 @@ from vlmprep.curate.choosing import Removals, drawn
 from vlmprep.curate.settings import CurationSettings
 from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.shelf import Shelf
-from vlmprep.problems import Problem, Verdict
+from vlmprep.problems import FITTING, Problem, Verdict, mask_of
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.seals import file_digest
 from vlmprep.storage.paths import on_disk
 from vlmprep.tokens.arrays import Bools, Ints
+from vlmprep.tokens.fitting import is_within
 
 ORDER, PAIRS = "order.arrow", "pairs.json"
 _REMOVALS_IN_A_CHUNK = 10_000
@@ -51,24 +52,31 @@ def chunk_rows(judged: Judged, removals: Removals, settings: CurationSettings) -
 def _as_they_are(judged: Judged, settings: CurationSettings) -> Bools:
     """Our own samples that have nothing to repair, and that need no fitting."""
     is_own = np.array([part.is_own for part in Shelf.of(judged.setup.selections).parts])
-    harmless = Problem.MEDIA_MOVED.bit | Problem.WRONG_TIMESTAMPS.bit
+    harmless = mask_of([Problem.MEDIA_MOVED, Problem.WRONG_TIMESTAMPS, *FITTING])
     if settings.over_budget == "keep":
-        harmless |= sum(problem.bit for problem in _ABOUT_THE_BUDGET)
-    problems = judged.outcomes.problems | judged.costs.problems
-    return np.asarray(is_own[judged.table["part"].to_numpy()] & (problems & ~harmless == 0))
+        harmless |= mask_of(_ABOUT_THE_BUDGET)
+    is_sound = (judged.outcomes.problems | judged.costs.problems) & ~harmless == 0
+    return np.asarray(is_own[judged.table["part"].to_numpy()] & is_sound & ~_may_shrink(judged, settings))
+
+
+def _may_shrink(judged: Judged, settings: CurationSettings) -> Bools:
+    budget, videos = judged.setup.budget, judged.samples.videos
+    is_over = ~is_within(judged.whole, judged.rules, budget) | (judged.outcomes.verdict > Verdict.ALTERED)
+    if "max_num_frames" in judged.rules.limits and budget.max_num_frames:
+        is_over |= videos.total(videos["frames"] > budget.max_num_frames) > 0
+    return np.asarray(is_over & (settings.over_budget == "fit"))
 
 
 def write_order(
     out: OutputFolder, judged: Judged, keys: pa.Array, removals: Removals, settings: CurationSettings
 ) -> tuple[str, list[int]]:
     """The name of its folder in the spool, which follows from its content, and each chunk's size."""
-    may_shrink = (judged.outcomes.verdict != Verdict.OK) & (settings.over_budget == "fit")
     more = {
         "new_key": keys,
         "cause": removals.cause,
         "twin": pa.array(map(removals.twins.get, range(len(judged))), pa.string(), size=len(judged)),
         "as_it_is": _as_they_are(judged, settings),
-        "may_shrink": may_shrink,
+        "may_shrink": _may_shrink(judged, settings),
     }
     table = pa.table({name: judged.table[name] for name in judged.table.column_names} | more)
     table = table.replace_schema_metadata({"causes": json.dumps(removals.causes)})

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 class CurationPlan(Plan):
     kind = "curate"
     lists_removed = True
+    keeps_order = True
     settings: CurationSettings
     parts: list[Part]
     fingerprints: dict[str, str]

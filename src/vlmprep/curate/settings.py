@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vlmprep.options.groups import CurationOptions
+from vlmprep.options.groups import CurationOptions, PlannedSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class CurationSettings(CurationOptions):
+class CurationSettings(CurationOptions, PlannedSettings):
     datasets: Sequence[str] = ()
     remembered_processor: str | None = None
     """An input's copy of the model's files, which serves where the model itself is not at hand."""

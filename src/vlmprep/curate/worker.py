@@ -60,7 +60,9 @@ class CurationWorker:
     def _copied(self, place: Place, row: dict[str, Any]) -> Encoded:
         images = [ImageFacts(**image) for image in row["images"]]
         videos = [VideoFacts(**video) for video in row["videos"]]
-        facts = SampleFacts(row["new_key"], row["split"], row["subset"], "", images, videos)
+        facts = SampleFacts(
+            row["new_key"], row["split"], row["subset"], "", images, videos, row["media_problems"]
+        )
         counts = TextCounts._make(row[name] for name in TextCounts._fields)
         return Encoded(list(self._shelf.members(place).values()), facts, counts, [])
 

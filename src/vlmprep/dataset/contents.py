@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from vlmprep.chat import Conversation, parse_conversation
+from vlmprep.chat import Conversation
 from vlmprep.media.images import Depth, Quirk, inspect_image
-from vlmprep.problems import Problem
+from vlmprep.problems import Problem, fitted_by
 from vlmprep.sample import BadRow
-from vlmprep.shards.codec import StoredChat, box_grid, read_members, usable_times, video_note
+from vlmprep.shards.codec import StoredChat, box_grid, conversation_of, read_members, usable_times, video_note
 from vlmprep.tokens.facts import ImageFacts, VideoFacts, pack_times
 from vlmprep.tokens.turn_checks import part_options
 
@@ -42,14 +42,14 @@ def read_contents(members: dict[str, bytes], field_map: Mapping[str, str]) -> Co
     if stored.conversation is not None:
         contents.text_bytes = len(stored.conversation)
         try:
-            contents.conversation = parse_conversation(stored.conversation)
+            contents.conversation = conversation_of(stored)
         except (ValueError, TypeError) as error:
             contents.note(Problem.BAD_CONVERSATION, f"{error}.")
     return contents
 
 
 def measure(contents: Contents, depth: Depth) -> tuple[list[ImageFacts], list[VideoFacts]]:
-    """Also adds the problems of its images to `contents`."""
+    """Also adds the problems of its images, and of their repairs, to `contents`."""
 
     def size(data: bytes, name: str) -> tuple[int, int]:
         try:
@@ -62,6 +62,7 @@ def measure(contents: Contents, depth: Depth) -> tuple[list[ImageFacts], list[Vi
                 contents.note(_QUIRKS[quirk], f"See {name.lower()}.")
         return width, height
 
+    contents.problems |= fitted_by(contents.meta.get("repairs"))
     conversation = contents.conversation
     image_options, video_options = (
         iter(part_options(conversation, kind) if conversation else []) for kind in ("image", "video")

@@ -11,8 +11,9 @@ from vlmprep.dataset.contents import Contents, read_contents
 from vlmprep.dataset.setup import Setup
 from vlmprep.problems import Verdict, problems_in
 from vlmprep.shards.reader import read_sample_at
-from vlmprep.tokens.arrays import Ints
-from vlmprep.tokens.facts import Samples, distinct
+from vlmprep.tokens.arrays import Ints, distinct
+from vlmprep.tokens.fact_tables import samples_in
+from vlmprep.tokens.fitting import as_delivered
 
 COUNTS = ("images", "frames", "visual_tokens", "sequence_length", "supervised_tokens")
 TOKEN_COUNTS = COUNTS[2:]
@@ -22,8 +23,10 @@ class Judged:
     def __init__(self, setup: Setup, table: pa.Table) -> None:
         self.setup, self.table = setup, table
         self.rules = setup.target.rules
-        self.samples = Samples(table)
-        self.costs = self.rules.costs(self.samples, setup.budget)
+        self.samples = samples_in(table)
+        self.whole = self.rules.costs(self.samples, setup.budget)
+        """The costs before the encoder has fitted anything."""
+        self.costs = as_delivered(self.samples, self.whole, self.rules, setup.budget)
         self.outcomes = self.rules.judge(self.costs, setup.budget)
 
     def __len__(self) -> int:
@@ -31,10 +34,13 @@ class Judged:
 
     @cached_property
     def counts(self) -> dict[str, Ints]:
-        videos, costs = self.samples.videos, self.costs
-        frames = videos.totals(videos["frames"], videos.count)[0]
+        costs = self.costs
         return dict(
-            zip(COUNTS, (costs.images, frames, costs.visual, costs.length, costs.supervised), strict=True)
+            zip(
+                COUNTS,
+                (costs.images, costs.frames, costs.visual, costs.length, costs.supervised),
+                strict=True,
+            )
         )
 
     def groups(self, column: str) -> dict[str, Ints]:

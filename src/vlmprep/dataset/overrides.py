@@ -9,6 +9,8 @@ from vlmprep.tokens.processor_files import fingerprint
 from vlmprep.tokens.target import Target
 
 _ENCODER_LIMITS = ("min_pixels", "max_pixels", "max_num_images", "max_num_frames", "max_visual_tokens")
+OLD_EVAL_SETTINGS = {"train.eval_iters": None, "train.eval_interval": None}
+"""Some recipes still set these, and they overrule those under `validation`."""
 
 
 def packing_buffer(target: Target, budget: Budget) -> int | None:
@@ -26,7 +28,11 @@ def _value(value: object) -> str:
         return str(value).lower()
     if re.fullmatch(r"[\w./@+-]+", text := str(value), re.ASCII):
         return text
-    return '"' + text.replace('"', r"\"") + '"'  # Hydra gives most other characters a meaning.
+    # Hydra gives most other characters a meaning, and OmegaConf reads what it leaves. To both, backslashes
+    # are special only before what they escape.
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    text = re.sub(r'(\\*)"', r'\1\1\\"', text)
+    return '"' + re.sub(r"(\\+)\Z", r"\1\1", text) + '"'
 
 
 def processor_fetch(target: Target) -> list[str]:
@@ -70,5 +76,5 @@ def bridge_overrides(path: Path, target: Target, budget: Budget, *, has_val: boo
             "ddp.average_in_collective": False,
         }
     if not has_val:
-        values |= {"dataset.do_validation": False, "validation.eval_iters": 0}
+        values |= {"dataset.do_validation": False, "validation.eval_iters": 0, **OLD_EVAL_SETTINGS}
     return as_overrides(values)

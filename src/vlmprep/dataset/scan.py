@@ -16,7 +16,8 @@ from vlmprep.sample import readable
 from vlmprep.shards.codec import member_paths, video_note
 from vlmprep.shards.reader import StoredSample, read_samples
 from vlmprep.storage.paths import opened_on_disk
-from vlmprep.tokens.facts import SampleFacts, TextCounts, rows_table, side_by_side, table_of
+from vlmprep.tokens.fact_tables import rows_table, side_by_side, table_of
+from vlmprep.tokens.facts import SampleFacts, TextCounts
 from vlmprep.tokens.prompt import Prompts
 from vlmprep.tokens.tally import Tally
 from vlmprep.tokens.target import Target, TargetSpec

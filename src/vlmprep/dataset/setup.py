@@ -9,10 +9,13 @@ from typing import Any
 from vlmprep.budget import Budget
 from vlmprep.errors import UsageError
 from vlmprep.options.declaring import flag
-from vlmprep.options.groups import DEFAULT_MODEL
+from vlmprep.options.groups import DEFAULT_MODEL, ENCODERS_LIMITS
 from vlmprep.shards.dataset import METADATASET_FILE, BrokenMetadata, Dataset, Selection, open_datasets
+from vlmprep.tokens.defaults import default_limits, encoder_for
+from vlmprep.tokens.encoders.bridge import BridgeQwen
+from vlmprep.tokens.families.family import Family
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
-from vlmprep.tokens.recipes import Recipe, find_recipe, require_trains
+from vlmprep.tokens.recipes import find_recipe
 from vlmprep.tokens.target import Target, TargetSpec, find_target
 
 SETTLED_PREFIX = "# vlmprep: "
@@ -26,8 +29,8 @@ class Setup:
     selections: list[Selection]
     target: Target
     budget: Budget
-    recipe: Recipe | None = None
-    """The one that was asked for, or that the datasets remember."""
+    chosen_limits: tuple[str, ...] = ()
+    """Those of ENCODERS_LIMITS that the user gave, now or to a converter."""
 
     def to_json(self) -> dict[str, Any]:
         exclude_entries = 0
@@ -65,8 +68,6 @@ def settled_flags(path: Path) -> dict[str, Any]:
 def open_setup(path: Path, overrides: dict[str, Any]) -> Setup:
     path = dataset_path(path.absolute())
     selections, settled = open_datasets(path), settled_flags(path)
-    if overrides.get("recipe"):
-        settled.pop("encoder", None)
     setup = settle(path, selections, settled | overrides)
     setup.target.warn_of_unused(overrides)
     return replace(setup, budget=setup.target.applicable(setup.budget))
@@ -86,43 +87,50 @@ def settle(path: Path, selections: list[Selection], overrides: dict[str, Any]) -
         return values[0] if values else None
 
     recipe = find_recipe(overrides["recipe"]) if overrides.get("recipe") else None
-    remembered = [_manifest(dataset)["budget"] for dataset in own]
-    limits = {
-        name: agreed(name, [each[name] for each in remembered])
-        for name in _BUDGET_FIELDS
-        if own and name not in overrides
-    }
-    limits = (recipe.limits if recipe else {}) | limits
-    budget = Budget(**limits | {name: overrides[name] for name in _BUDGET_FIELDS if name in overrides})
-
     targets = [_manifest(dataset)["target"] for dataset in own]
     if overrides.get("model") or not own:
         spec = find_target(str(overrides.get("model") or (recipe.model if recipe else DEFAULT_MODEL)))
     else:
-        agreed(
-            "model",
-            [_processor_identity(dataset) for dataset in own],
-            [target["model"] for target in targets],
-        )
-        spec = (
-            TargetSpec(targets[0]["model"], own[0].folder.processor)
-            if targets[0]["processor"]
-            else find_target(targets[0]["model"])
-        )
-    usual = Target(spec)
-    if recipe:
-        require_trains(recipe, usual.family, spec.model)
-    stated = [target["encoder"] or usual.encoder for target in targets]
-    # Another model may be one that the remembered encoder can't train.
-    usable = [name if name in usual.family.encoders or ":" in name else usual.encoder for name in stated]
-    encoder = overrides.get("encoder") or (recipe.encoder if recipe else agreed("encoder", usable))
+        agreed("model", list(map(_processor_identity, own)), [target["model"] for target in targets])
+        model = targets[0]["model"]
+        spec = TargetSpec(model, own[0].folder.processor) if targets[0]["processor"] else find_target(model)
+    family = type(Target(spec).family)
+    if not recipe and len(names := {each.get("recipe") for each in targets}) == 1 and (name := names.pop()):
+        recipe = earlier if (earlier := find_recipe(name)).trains(family) else None
+
+    remembered = [_remembered(_manifest(dataset), family) for dataset in own]
+    if not (encoder := overrides.get("encoder")):
+        chosen = [each["encoder"] for each in remembered]
+        agreed("encoder", [encoder_for(family, spec.model, name, recipe) for name in chosen])
+        encoder = next(filter(None, chosen), None)
     transformers = overrides.get("transformers_version") or agreed(
         "transformers_version", [target.get("transformers_version") for target in targets]
     )
-    target = Target(replace(spec, encoder=encoder, transformers=transformers))
-    if not recipe and len(names := {each.get("recipe") for each in targets}) == 1 and (name := names.pop()):
-        recipe = earlier if (earlier := find_recipe(name)).trains(target.family) else None
-    return Setup(path, selections, target, budget, recipe)
+    recipe_name = recipe.name if recipe else None
+    target = Target(replace(spec, encoder=encoder, transformers=transformers, recipe=recipe_name))
+
+    defaults, limits = default_limits(target.encoder, recipe), {}
+    for name in _BUDGET_FIELDS:
+        if name in overrides:
+            limits[name] = overrides[name]
+        elif any(name in each for each in remembered):
+            limits[name] = agreed(name, [each.get(name, defaults.get(name)) for each in remembered])
+    chosen_limits = tuple(name for name in ENCODERS_LIMITS if name in limits)
+    return Setup(path, selections, target, Budget.among(defaults | limits), chosen_limits)
+
+
+def _remembered(manifest: dict[str, Any], family: type[Family]) -> dict[str, Any]:
+    """The `encoder` that its user chose, if that can train `family`, and the limits that hold under any."""
+    encoder, budget = manifest["target"]["encoder"], manifest["budget"]
+    if (chosen := manifest.get("chosen_limits")) is None:
+        # Releases that did not note the user's choices had Bridge's encoders and limits as their defaults.
+        recipe = find_recipe(name) if (name := manifest["target"].get("recipe")) else None
+        usual = BridgeQwen.default_limits | (recipe.limits if recipe else {})
+        chosen = [name for name in ENCODERS_LIMITS if budget[name] != usual[name]]
+        encoder = None if encoder == (recipe.encoder if recipe else family.trainers_encoder()) else encoder
+    is_usable = encoder in (*family.encoders, "recipe") or ":" in str(encoder)
+    limits = {name: value for name, value in budget.items() if name in chosen or name not in ENCODERS_LIMITS}
+    return limits | {"encoder": encoder if is_usable else None}
 
 
 def _manifest(dataset: Dataset) -> dict[str, Any]:

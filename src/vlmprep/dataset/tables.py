@@ -15,11 +15,12 @@ from vlmprep.dataset.scan import ScanJob, scan_all
 from vlmprep.dataset.setup import Setup
 from vlmprep.errors import StorageError, UsageError, VlmprepError
 from vlmprep.media.images import Depth
+from vlmprep.problems import FITTING, mask_of
 from vlmprep.sample import readable
 from vlmprep.shards.dataset import BrokenMetadata, Dataset, Selection, how_to_rebuild, read_manifest
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.storage.paths import file_sizes
-from vlmprep.tokens.facts import COUNTS_SCHEMA, rows_table, side_by_side
+from vlmprep.tokens.fact_tables import COUNTS_SCHEMA, rows_table, side_by_side
 from vlmprep.tokens.target import Target
 
 log = logging.getLogger(__name__)
@@ -171,13 +172,18 @@ def _own_table(dataset: Dataset, target: Target, workers: int | None) -> pa.Tabl
     fields = dataset.field_map if target.counts_include_media else {"conversation": "json"}
     names = sorted(shard["name"] for shard in manifest["shards"])
     jobs = [ScanJob(dataset.root, name, "", fields, target.spec, Depth.HEADER) for name in names]
-    found = scanned(dataset, jobs, workers).select(COUNTS_SCHEMA.names)
+    found = scanned(dataset, jobs, workers).select([*COUNTS_SCHEMA.names, "media_problems"])
     if len(found) != len(table):
         raise VlmprepError(
             f"The shards of {dataset.root} are not those it published. 'vlmprep validate' tells more."
         )
     order = pc.sort_indices(table, [("shard", "ascending"), ("offset", "ascending")])
     counts = found.take(pc.sort_indices(order))
+    # Only its shards say which samples an earlier release has fitted.
+    fitted = pc.bit_wise_and(counts["media_problems"], mask_of(FITTING))
+    counts = side_by_side(
+        counts, pa.table({"media_problems": pc.bit_wise_or(table["media_problems"], fitted)})
+    )
     with (
         suppress(OSError, StorageError),
         dataset.folder.replacing(cache) as file,

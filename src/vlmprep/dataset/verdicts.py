@@ -1,13 +1,18 @@
 """Samples by verdict and by cause."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from vlmprep.dataset.judged import Judged
+from vlmprep.options.groups import ENCODERS_LIMITS
 from vlmprep.problems import Problem, Verdict, problems_in
 from vlmprep.tokens.arrays import Ints
+from vlmprep.tokens.defaults import default_limits
 from vlmprep.tokens.encoders.rules import Outcomes, Rules
+from vlmprep.tokens.target import Target
 
 
 def causes(outcomes: Outcomes, rules: Rules) -> Iterator[tuple[Problem, Verdict, Ints]]:
@@ -19,8 +24,27 @@ def causes(outcomes: Outcomes, rules: Rules) -> Iterator[tuple[Problem, Verdict,
         yield problem, stopped if stopped >= Verdict.DROPPED else rules.verdict_of(problem), rows
 
 
-def count_verdicts(outcomes: Outcomes, rules: Rules) -> dict[str, Any]:
-    found = sorted(causes(outcomes, rules), key=lambda cause: (cause[1] is Verdict.OK, -len(cause[2])))
+def verdict_report(judged: Judged) -> dict[str, Any]:
+    return _count_verdicts(judged.outcomes, judged.rules) | {"recipe_encoder": with_recipes_encoder(judged)}
+
+
+def with_recipes_encoder(judged: Judged) -> dict[str, Any] | None:
+    """Where the counts are for our encoder, what Bridge's own would make of the same facts."""
+    setup = judged.setup
+    if setup.target.encoder != "vlmprep":
+        return None
+    theirs = Target(replace(setup.target.spec, encoder="recipe"))
+    if not theirs.rules.bridge_config:
+        return None
+    defaults = default_limits(theirs.encoder, theirs.recipe)
+    unchosen = set(ENCODERS_LIMITS).difference(setup.chosen_limits)
+    budget = replace(setup.budget, **{name: defaults.get(name) for name in unchosen})
+    outcomes = theirs.rules.judge(theirs.rules.costs(judged.samples, budget), budget)
+    return {"encoder": theirs.encoder} | _count_verdicts(outcomes, theirs.rules)
+
+
+def _count_verdicts(outcomes: Outcomes, rules: Rules) -> dict[str, Any]:
+    found = sorted(causes(outcomes, rules), key=lambda cause: (cause[1] is Verdict.FITTED, -len(cause[2])))
     return {
         "verdicts": by_verdict(outcomes.verdict),
         "causes": [

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vlmprep.jobs.plan import Assignment, Encoded, Plan, Receipt, Worker
-from vlmprep.jobs.publish import MEMBER_SIZES
+from vlmprep.jobs.publish import WORKING_COLUMNS
 from vlmprep.jobs.receipts import write_chunk_file, write_receipt
 from vlmprep.options.groups import RunOptions
 from vlmprep.processes import report_progress
@@ -18,11 +18,36 @@ from vlmprep.sample import SPLITS, Reject, Removed
 from vlmprep.shards.codec import MEMBERS
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.writer import ShardWriter
-from vlmprep.tokens.facts import rows_table
+from vlmprep.tokens.fact_tables import rows_table, side_by_side, table_of
 from vlmprep.tokens.tally import Tally
 from vlmprep.tokens.target import Target
 
 _ROWS_PER_PROGRESS = 100
+
+
+class ChunkWriter(ExitStack):
+    """A chunk's shards, of all splits."""
+
+    def __init__(self, out: OutputFolder, plan: Plan, receipt: Receipt) -> None:
+        super().__init__()
+        caps = plan.settings.max_samples_per_tar, plan.settings.max_bytes_per_tar
+        self._receipt = receipt
+        self._writers = {
+            split: self.enter_context(ShardWriter(out, split, receipt.chunk, *caps)) for split in SPLITS
+        }
+
+    def add(self, split: str, key: str, members: list[bytes]) -> tuple[str, int, int]:
+        return self._writers[split].add(key, members)
+
+    def finish(self) -> None:
+        for writer in self._writers.values():
+            writer.finish_shard()
+            self._receipt.shards += writer.records
+
+
+def write_table(out: OutputFolder, receipt: Receipt, table: pa.Table) -> None:
+    pq.write_table(table, buffer := io.BytesIO())
+    write_chunk_file(out, receipt, "parquet", buffer.getvalue())
 
 
 class ChunkRunner:
@@ -52,16 +77,12 @@ class ChunkRunner:
         self._worker = None
 
     def _write(self, receipt: Receipt, results: Iterator[Encoded | Reject | Removed]) -> None:
-        out, settings, tally = self._out, self._plan.settings, Tally(self._target.prompts)
-        facts, extents, member_sizes, rejected = [], [], [], []
+        out, tally = self._out, Tally(self._target.prompts)
+        facts, extents, working, rejected = [], [], [], []
         repairs: Counter[str] = Counter()
         removed = []
         reported = 0
-        with ExitStack() as stack:
-            caps = settings.max_samples_per_tar, settings.max_bytes_per_tar
-            writers = {
-                split: stack.enter_context(ShardWriter(out, split, receipt.chunk, *caps)) for split in SPLITS
-            }
+        with ChunkWriter(out, self._plan, receipt) as writer:
             for result in results:
                 if isinstance(result, Removed):
                     removed.append(result.to_json())
@@ -73,20 +94,18 @@ class ChunkRunner:
                 if isinstance(result, Reject):
                     rejected.append(result.to_json())
                 else:
-                    shard, offset, size = writers[result.facts.split].add(result.facts.key, result.members)
+                    shard, offset, size = writer.add(result.facts.split, result.facts.key, result.members)
                     facts.append(result.facts._replace(shard=shard))
                     tally.add(result.text, result.facts, len(result.members[MEMBERS.index("json")]))
                     extents.append((offset, size))
-                    member_sizes.append([len(member) for member in result.members])
+                    working.append((list(map(len, result.members)), result.draw, result.links))
                     repairs.update(result.repairs)
                     receipt.repaired += bool(result.repairs)
                 was_slow = isinstance(result, Encoded) and result.facts.videos
                 if was_slow or receipt.rows - reported >= _ROWS_PER_PROGRESS:
                     report_progress(receipt.rows - reported)
                     reported = receipt.rows
-            for writer in writers.values():
-                writer.finish_shard()
-                receipt.shards += writer.records
+            writer.finish()
         receipt.rows += receipt.filtered - receipt.added
         receipt.rejects, receipt.repairs = dict(Counter(line["reason"] for line in rejected)), dict(repairs)
         receipt.removals = dict(Counter(line["reason"] for line in removed))
@@ -95,7 +114,5 @@ class ChunkRunner:
                 data = b"".join(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines)
                 write_chunk_file(out, receipt, name, data)
         table = rows_table(facts, tally.counts(), extents)
-        table = table.append_column(MEMBER_SIZES, pa.array(member_sizes, pa.list_(pa.int64())))
-        pq.write_table(table, buffer := io.BytesIO())
-        write_chunk_file(out, receipt, "parquet", buffer.getvalue())
+        write_table(out, receipt, side_by_side(table, table_of(working, WORKING_COLUMNS)))
         report_progress(receipt.rows - reported)

@@ -43,8 +43,10 @@ def _updated(out: OutputFolder, config: dict[str, Any], shards: list[ShardRecord
         split: [n for n in listed if n in names or not SHARD_FILE.fullmatch(n)]
         for split, listed in parts.items()
     }
+    places = {shard.name: place for place, shard in enumerate(shards)}
     for shard in (shard for shard in shards if shard.name not in known):
-        now[shard.split] = sorted([*now.get(shard.split, []), shard.name])
+        listed = [*now.get(shard.split, []), shard.name]
+        now[shard.split] = sorted(listed, key=lambda name: places.get(name, len(places)))
     earlier = list(map(str, config.get("exclude") or []))
     excludes = _followed(out, earlier)
     return None if (now, excludes) == (parts, earlier) else config | {"split_parts": now, "exclude": excludes}

@@ -5,14 +5,14 @@ A kind of job is a subclass of `Plan`, with a `Worker` that gives each chunk's s
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 from vlmprep.budget import Budget
 from vlmprep.chat import Conversation
 from vlmprep.errors import UsageError
-from vlmprep.options.groups import JobSettings, RunOptions
+from vlmprep.options.groups import PlannedSettings, RunOptions
 from vlmprep.sample import Reject, Removed
 from vlmprep.shards.folder import FORMAT_VERSION, OutputFolder
 from vlmprep.shards.seals import sealed, unsealed
@@ -20,14 +20,8 @@ from vlmprep.shards.writer import ShardRecord
 from vlmprep.tokens.facts import SampleFacts, TextCounts
 from vlmprep.tokens.target import Target, TargetSpec
 
-CONVERSION = 3
-"""Raise when the same input and settings would give other samples or counts, and say how below."""
-CHANGES_SINCE = {
-    1: "vlmprep 0.1 rejected grounding markers, left reasoning and a later turn's leading newline as "
-    "they were, blackened images of 10 or 12 bits, trained on splits such as testmini, and left out "
-    "the options of multiple-choice questions",
-    2: "that release counted for this model by running its processor, and knew nothing of its trainer",
-}
+CONVERSION = 4
+"""Raise when the same input and settings would give other samples or counts."""
 
 
 class Assignment(NamedTuple):
@@ -44,6 +38,10 @@ class Encoded(NamedTuple):
     text: TextCounts | Conversation
     """Its text's counts, or the text that is still to be counted."""
     repairs: list[str]
+    draw: int | None = None
+    """The hash by which it may be drawn for val. None if its split is settled."""
+    links: Sequence[int] = ()
+    """Hashes of its pictures and clips. Samples that have one in common are drawn together."""
 
 
 @dataclass
@@ -83,8 +81,10 @@ class Plan(ABC):
     kind: ClassVar[str]
     lists_removed: ClassVar[bool] = False
     """Whether it publishes removed.jsonl."""
+    keeps_order: ClassVar[bool] = False
+    """Whether split.yaml lists its shards in the order of their chunks."""
 
-    settings: JobSettings
+    settings: PlannedSettings
     spool: str = ""
     """The subfolder of the spool that holds what planning has written for the workers."""
     processor: dict[str, str] | None = None
@@ -146,17 +146,23 @@ class Plan(ABC):
     def budget(self) -> Budget:
         return Budget.among(vars(self.settings))
 
-    def converts_as_now(self, out: OutputFolder) -> bool:
-        if self.conversion == 2:  # Only other families than Qwen and Kimi have changed since.
-            return "vlmprep" in Target(self.target(out)).family.encoders
+    @property
+    def converts_as_now(self) -> bool:
         return self.conversion == CONVERSION
+
+    @property
+    def validation_fraction(self) -> float:
+        """The share of the samples with a `draw` that are held out."""
+        return 0
 
     def share(self, task: int = 0, tasks: int = 1) -> list[int]:
         return list(self.chunk_sizes())[task::tasks]
 
     def target(self, out: OutputFolder) -> TargetSpec:
         settings, folder = self.settings, out.processor if self.processor else None
-        return TargetSpec(str(settings.model), folder, settings.encoder, settings.transformers_version)
+        return TargetSpec(
+            str(settings.model), folder, settings.encoder, settings.transformers_version, settings.recipe
+        )
 
     def settings_json(self) -> dict[str, Any]:
         return asdict(self.settings)

@@ -14,29 +14,39 @@ import xxhash
 from vlmprep.budget import Budget
 from vlmprep.errors import UsageError
 from vlmprep.jobs.fingerprints import codec_versions
-from vlmprep.jobs.plan import CHANGES_SINCE, CONVERSION, Plan, load_plan, save_plan
+from vlmprep.jobs.plan import CONVERSION, Plan, load_plan, save_plan
 from vlmprep.options.declaring import Command, flag
-from vlmprep.options.groups import DEFAULT_MODEL, JobSettings, Limits, RunOptions
+from vlmprep.options.groups import (
+    DEFAULT_MODEL,
+    ENCODERS_LIMITS,
+    JobSettings,
+    Limits,
+    PlannedSettings,
+    RunOptions,
+)
 from vlmprep.shards.folder import OutputFolder
 from vlmprep.shards.seals import sealed
 from vlmprep.storage.paths import path_of
+from vlmprep.tokens.defaults import default_limits, encoder_for
+from vlmprep.tokens.families.qwen3_vl import Qwen3VL
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
-from vlmprep.tokens.recipes import find_recipe, require_trains
-from vlmprep.tokens.target import Target, family_without_download, find_target
+from vlmprep.tokens.recipes import find_recipe
+from vlmprep.tokens.target import Target, TargetSpec, family_without_download, find_target
 
-Settings = TypeVar("Settings", bound=JobSettings)
+Settings = TypeVar("Settings", bound=PlannedSettings)
 _START_AGAIN = "Use another --output-dir, or add --overwrite to start again."
 
 
 def with_target(options: Command, kind: type[Settings], **more: Any) -> Settings:
-    """A command's settings, in which a recipe has given the defaults and the model has its full name."""
-    values, recipe = vars(options) | more, vars(options)["recipe"]
-    if recipe:
-        found = find_recipe(recipe)
-        values |= found.limits | options.stated(Limits) | {"recipe": found.name}
-        values |= {"model": values["model"] or found.model, "encoder": values["encoder"] or found.encoder}
-    model = str(values["model"] or DEFAULT_MODEL)
-    if "fps" in values and "fps" not in options.given and (family := family_without_download(model)):
+    """A command's settings, with the defaults of its recipe and encoder, and the model's full name."""
+    values, stated = vars(options) | more, options.stated(Limits)
+    recipe = find_recipe(values["recipe"]) if values["recipe"] else None
+    model = str(values["model"] or (recipe.model if recipe else DEFAULT_MODEL))
+    # A task may be offline. A model whose name tells nothing is most likely tuned from the default one.
+    family = family_without_download(model) or Qwen3VL
+    values |= default_limits(encoder_for(family, model, values["encoder"], recipe), recipe) | stated
+    values |= {"recipe": recipe and recipe.name, "chosen_limits": sorted(stated.keys() & ENCODERS_LIMITS)}
+    if "fps" not in options.given:
         values["fps"] = family.fps
     settings = kind.among(
         values | {"model": str(folder.resolve()) if (folder := path_of(model)).is_dir() else model}
@@ -50,16 +60,14 @@ def with_target(options: Command, kind: type[Settings], **more: Any) -> Settings
 
 
 def target_of(settings: JobSettings) -> Target:
-    spec = find_target(settings.processor_folder(), settings.encoder, settings.transformers_version)
-    target = Target(
-        spec if settings.processor_folder() == settings.model else replace(spec, model=str(settings.model))
+    spec = find_target(settings.processor_folder())
+    model = spec.model if settings.processor_folder() == settings.model else str(settings.model)
+    return Target(
+        TargetSpec(model, spec.folder, settings.encoder, settings.transformers_version, settings.recipe)
     )
-    if settings.recipe:
-        require_trains(find_recipe(settings.recipe), target.family, target.spec.model)
-    return target
 
 
-def plan_job(out: OutputFolder, kind: type[Plan], settings: JobSettings, run: RunOptions) -> Plan:
+def plan_job(out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run: RunOptions) -> Plan:
     if out.root.exists() and not out.root.is_dir():
         raise UsageError(f"--output-dir {out.root} is a file. Give a folder.")
     is_task = run.num_tasks is not None and run.task_id is not None
@@ -81,16 +89,13 @@ def plan_job(out: OutputFolder, kind: type[Plan], settings: JobSettings, run: Ru
 
 
 def _make_plan(
-    out: OutputFolder, kind: type[Plan], settings: JobSettings, run: RunOptions, start_again: bool
+    out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run: RunOptions, start_again: bool
 ) -> Plan:
     target = target_of(settings)
     target.prompts.count_text("Fail now, if the tokenizer or the template is broken.")
+    usual = vars(Budget()) | default_limits(target.encoder, target.recipe)
     target.warn_of_unused(
-        {
-            name: value
-            for name, value in vars(Budget.among(vars(settings))).items()
-            if value != getattr(Budget, name)
-        }
+        {name: value for name in usual if (value := getattr(settings, name)) != usual[name]}
     )
     original, copy = target.files.contents() if target.files else {}, target.training_copy()
     processor = {"original": fingerprint(original), "copy": fingerprint(copy)} if copy else None
@@ -121,7 +126,7 @@ def _differences(now: JobSettings, earlier: JobSettings) -> list[str]:
     return [
         f"{'the source' if name == 'source' else flag(name)} was {shown(then)}, now {shown(value)}"
         for name, value in vars(now).items()
-        if value != (then := getattr(earlier, name))
+        if value != (then := getattr(earlier, name)) and name != "chosen_limits"
     ]
 
 
@@ -149,11 +154,10 @@ def refuse_changed_inputs(out: OutputFolder, plan: Plan) -> None:
 def require_same_tools(out: OutputFolder, plan: Plan) -> None:
     """A process that would encode or count differently from the plan must not add to its job."""
     provide_processor(out, plan)
-    if not plan.converts_as_now(out):
-        cause = CHANGES_SINCE.get(plan.conversion, "a newer vlmprep converts otherwise")
+    if not plan.converts_as_now:
         raise UsageError(
-            f"{out.root} was begun by another release, and its remaining rows would now come out "
-            f"differently: {cause}. Finish it with that release, or run the converter with --overwrite."
+            f"{out.root} was begun by another release, which converts otherwise: finish it with that one, "
+            "or run the converter with --overwrite."
         )
     now = codec_versions()
     _refuse_changes(

@@ -14,6 +14,7 @@ from vlmprep.dataset.tables import read_parquet
 from vlmprep.jobs.configs import write_configs
 from vlmprep.jobs.plan import Plan, Receipt
 from vlmprep.jobs.receipts import chunk_file
+from vlmprep.jobs.shard_order import spread
 from vlmprep.sample import SPLITS
 from vlmprep.shards import energon_meta
 from vlmprep.shards.codec import MEMBERS
@@ -25,6 +26,10 @@ from vlmprep.storage.paths import each_at
 from vlmprep.version import __version__
 
 MEMBER_SIZES = "member_sizes"
+WORKING_COLUMNS = pa.schema(
+    [(MEMBER_SIZES, pa.list_(pa.int64())), ("draw", pa.uint64()), ("links", pa.list_(pa.uint64()))]
+)
+"""Those that a chunk's table has, and the published one lacks."""
 _ROWS_PER_GROUP = 100_000
 
 
@@ -105,7 +110,10 @@ def publish(
     _merge_samples(out, receipts)
     if with_energon:
         energon_meta.write_index(out, shards, _shard_contents(out, receipts))
-        write_configs(out, shards)
+        write_configs(
+            out,
+            shards if plan.keeps_order else spread(shards, read_parquet(out.samples, ["shard", "subset"])),
+        )
     marks = _file_marks(out, with_energon)
     out.write_json(out.manifest, sealed(_manifest(plan, receipts, counts_key) | {"files": marks}))
     out.sync(out.own)
@@ -130,7 +138,7 @@ def tidy_up(out: OutputFolder, plan: Plan, receipts: list[Receipt]) -> None:
     out.sweep()
 
 
-def _chunk_tables(
+def chunk_tables(
     out: OutputFolder, receipts: list[Receipt], columns: list[str] | None = None
 ) -> Iterator[tuple[Receipt, pa.Table]]:
     files = (chunk_file(out, receipt.chunk, "parquet") for receipt in receipts)
@@ -138,10 +146,11 @@ def _chunk_tables(
 
 
 def _merge_samples(out: OutputFolder, receipts: list[Receipt]) -> None:
-    schema = next(_chunk_tables(out, receipts[:1]))[1].drop_columns(MEMBER_SIZES).schema
+    fields = next(chunk_tables(out, receipts[:1]))[1].schema
+    schema = pa.schema(field for field in fields if field.name not in WORKING_COLUMNS.names)
     with out.replacing(out.samples) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
         group: list[pa.Table] = []
-        for receipt, table in _chunk_tables(out, receipts, schema.names):
+        for receipt, table in chunk_tables(out, receipts, schema.names):
             group.append(table)
             if sum(map(len, group)) >= _ROWS_PER_GROUP or receipt is receipts[-1]:
                 writer.write_table(pa.concat_tables(group))
@@ -150,7 +159,7 @@ def _merge_samples(out: OutputFolder, receipts: list[Receipt]) -> None:
 
 def _shard_contents(out: OutputFolder, receipts: list[Receipt]) -> Iterator[energon_meta.ShardContents]:
     numbers = {shard.name: number for number, shard in enumerate(shards_of(receipts))}
-    for receipt, table in _chunk_tables(out, receipts, ["key", "shard", MEMBER_SIZES]):
+    for receipt, table in chunk_tables(out, receipts, ["key", "shard", MEMBER_SIZES]):
         keys, shard_of = np.array(table["key"].to_pylist()), np.array(table["shard"].to_pylist())
         sizes = table[MEMBER_SIZES].combine_chunks().flatten().to_numpy().reshape(-1, len(MEMBERS))
         for shard in receipt.shards:
@@ -171,6 +180,7 @@ def _manifest(plan: Plan, receipts: list[Receipt], counts_key: str | None) -> di
             "transformers_version": settings.transformers_version,
         },
         "budget": asdict(plan.budget),
+        "chosen_limits": settings.chosen_limits if plan.converts_as_now else None,
         "counts_key": counts_key,
         "sources": plan.sources(),
         "codecs": plan.codecs,

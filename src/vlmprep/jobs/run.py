@@ -15,6 +15,7 @@ from vlmprep.jobs.plan import Assignment, Plan, Receipt, save_plan
 from vlmprep.jobs.planning import provide_processor, require_same_tools
 from vlmprep.jobs.publish import is_published, publish, tidy_up, totals, write_rejects
 from vlmprep.jobs.receipts import all_have_receipts, chunk_file, finished_chunks, record_failure
+from vlmprep.jobs.resplit import misplaced, resplit
 from vlmprep.jobs.slurm import id_ranges
 from vlmprep.jobs.summary import summarize
 from vlmprep.options.declaring import flag
@@ -83,13 +84,14 @@ def run_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]:
     if done and len(done) < len(share):
         log.info(f"Resuming: {len(done):,} of {len(share):,} chunks are done.")
     _run(out, plan, run, [Assignment(chunk) for chunk in share if chunk not in done])
-    if tasks > 1:
-        everything = plan.share()
-        if not all_have_receipts(out, everything) or len(finished_chunks(out, plan, everything)) < len(
-            everything
-        ):
-            return summarize(out, plan, list(finished_chunks(out, plan, share).values()), "task_done")
+    if tasks > 1 and not all_have_receipts(out, plan.share()):
+        return _share_done(out, plan, run)
     return finalize_job(out, plan, run)
+
+
+def _share_done(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]:
+    share = plan.share(run.task_id or 0, run.num_tasks or 1)
+    return summarize(out, plan, list(finished_chunks(out, plan, share).values()), "task_done")
 
 
 def _run(out: OutputFolder, plan: Plan, run: RunOptions, assignments: list[Assignment]) -> None:
@@ -138,6 +140,8 @@ def _run(out: OutputFolder, plan: Plan, run: RunOptions, assignments: list[Assig
 def finalize_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]:
     finished = finished_chunks(out, plan)
     if missing := [chunk for chunk in plan.share() if chunk not in finished]:
+        if (run.num_tasks or 1) > 1:
+            return _share_done(out, plan, run)
         raise VlmprepError(
             f"{out.root} can't be published: "
             f"{len(missing)} of {len(plan.share())} chunks are missing or damaged "
@@ -153,7 +157,10 @@ def finalize_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, An
     provide_processor(out, plan)
     if not is_published(out, receipts, with_energon):
         _refuse_rejects(out, plan, receipts, run.max_reject_fraction)
-        counted = plan.converts_as_now(out) and not plan.settings.skip_token_counts
+        if moves := misplaced(out, plan, receipts):
+            resplit(out, plan, moves, run.num_workers or allotted_cpus())
+            return finalize_job(out, plan, run)
+        counted = plan.converts_as_now and not plan.settings.skip_token_counts
         counts_key = Target(plan.target(out)).counts_key if counted else None
         publish(out, plan, receipts, counts_key, with_energon)
     tidy_up(out, plan, receipts)

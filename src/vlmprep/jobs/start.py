@@ -8,11 +8,13 @@ from vlmprep.jobs.planning import plan_job, provide_processor
 from vlmprep.jobs.run import run_job
 from vlmprep.jobs.submit import submit_job
 from vlmprep.jobs.summary import summarize
-from vlmprep.options.groups import JobSettings, RunOptions
+from vlmprep.options.groups import PlannedSettings, RunOptions
 from vlmprep.shards.folder import OutputFolder
 
 
-def start_job(out: OutputFolder, kind: type[Plan], settings: JobSettings, run: RunOptions) -> dict[str, Any]:
+def start_job(
+    out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run: RunOptions
+) -> dict[str, Any]:
     return go_on(out, plan_job(out, kind, settings, run), run)
 
 

@@ -4,15 +4,18 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, Literal
 
+import pyarrow.compute as pc
+
+from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.overrides import bridge_overrides
+from vlmprep.dataset.setup import Setup
 from vlmprep.dataset.tables import read_own_table, without_excluded
-from vlmprep.dataset.verdicts import count_verdicts
+from vlmprep.dataset.verdicts import verdict_report
 from vlmprep.errors import UsageError
 from vlmprep.jobs.plan import Plan, Receipt
 from vlmprep.jobs.publish import totals
 from vlmprep.shards.dataset import Dataset
 from vlmprep.shards.folder import OutputFolder
-from vlmprep.tokens.facts import Samples
 from vlmprep.tokens.target import Target
 
 State = Literal["published", "unindexed", "refused", "task_done", "planned", "submitted"]
@@ -37,8 +40,7 @@ def summarize(out: OutputFolder, plan: Plan, receipts: list[Receipt], state: Sta
     with suppress(UsageError):  # Without Energon's files there is no exclude list.
         dataset = Dataset(out.root)
         table, excludes = without_excluded(table, dataset), len(dataset.excludes)
-    samples = Samples(table)
-    has_video = bool(samples.videos.count.any())
+    has_video = bool(pc.max(pc.list_value_length(table["videos"])).as_py())
     summary |= {
         "target": target.to_json(),
         "recipes": target.recipes(),
@@ -51,8 +53,7 @@ def summarize(out: OutputFolder, plan: Plan, receipts: list[Receipt], state: Sta
         "overrides": bridge_overrides(out.root, target, budget, has_val=summary["written"]["val"] > 0),
     }
     # Counts that another release made may be wrong. `stats` counts again.
-    if plan.converts_as_now(out) and not plan.settings.skip_token_counts:
-        summary |= count_verdicts(
-            target.rules.judge(target.rules.costs(samples, budget), budget), target.rules
-        )
+    if plan.converts_as_now and not plan.settings.skip_token_counts:
+        setup = Setup(out.root, [], target, budget, tuple(plan.settings.chosen_limits))
+        summary |= verdict_report(Judged(setup, table))
     return summary

@@ -39,15 +39,3 @@ def _nearest(times: Sequence[float], instant: float, first: int, stop: int) -> i
 def whole_patches(frames: int, temporal_patch: int) -> int:
     """The most frames, up to `frames`, that leave no patch half empty."""
     return frames - frames % temporal_patch or frames
-
-
-def size_within(width: int, height: int, pixels: float) -> tuple[int, int]:
-    """The size with this shape and at most `pixels`. Never larger; even, when smaller."""
-    if width * height <= pixels:
-        return width, height
-    scale = math.sqrt(pixels / (width * height))
-
-    def scaled(side: int) -> int:
-        return min(side, max(2, int(side * scale + 1e-6) // 2 * 2))
-
-    return scaled(width), scaled(height)

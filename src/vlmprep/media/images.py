@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from enum import Enum, Flag, auto
 from typing import NamedTuple
 
-import simplejpeg
 from PIL import Image, UnidentifiedImageError
 
 from vlmprep.limits import MAX_PIXELS
@@ -27,7 +26,7 @@ _ORIENTATION = 0x0112
 _PNG_ORIENTATION = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp", b"Xtexif\0")
 _JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 # A few stray bytes before a marker are a camera's padding. More are data that the decoder lost track of.
-_GARBLED = re.compile(
+GARBLED = re.compile(
     r"premature end of data|bad \w+ code|instead of RST|\d{3,} extraneous bytes", re.IGNORECASE
 )
 
@@ -93,12 +92,12 @@ def _check_pixels(width: int, height: int) -> None:
 def inspect_image(data: bytes, depth: Depth) -> ImageInfo:
     """Raises BadRow if the trainer would fail on the image, as far as that shows at this depth."""
     garbled = Quirk.NONE
-    if data.startswith(_JPEG_START) and data.endswith(_JPEG_END):
+    if data.startswith(_JPEG_START) and (data.endswith(_JPEG_END) or depth is Depth.PIXELS):
         try:
             return _inspect_whole_jpeg(data, depth)
         except (ValueError, KeyError) as error:
             # Pillow, which the trainer uses, has the last word.
-            garbled = Quirk.GARBLED if _GARBLED.search(str(error)) else Quirk.NONE
+            garbled = Quirk.GARBLED if GARBLED.search(str(error)) else Quirk.NONE
     with opened(data) as image:
         quirks = garbled | _header_quirks(image, data)
         if depth is Depth.HEADER and (image.format != "JPEG" or data.endswith(_JPEG_END)):
@@ -112,6 +111,8 @@ def inspect_image(data: bytes, depth: Depth) -> ImageInfo:
 
 
 def _inspect_whole_jpeg(data: bytes, depth: Depth) -> ImageInfo:
+    import simplejpeg  # A trainer imports this module, and may lack it.
+
     height, width, *_ = simplejpeg.decode_jpeg_header(data)
     _check_pixels(width, height)
     if depth is Depth.PIXELS:
@@ -134,9 +135,7 @@ def _has_exif_segment(jpeg: bytes) -> bool:
 
 def _header_quirks(image: Image.Image, data: bytes) -> Quirk:
     quirks = Quirk.SIXTEEN_BIT if image.mode.startswith(("I", "F")) or is_dim(image, data) else Quirk.NONE
-    # Asking a PNG for its EXIF decodes it. Pillow turns a TIFF upright by itself.
-    may_be_turned = image.format != "PNG" or any(sign in data for sign in _PNG_ORIENTATION)
-    if image.format != "TIFF" and may_be_turned and orientation(image) != 1:
+    if pending_orientation(image, data) != 1:
         quirks |= Quirk.ROTATED
     if image.has_transparency_data:
         quirks |= Quirk.TRANSPARENT
@@ -144,6 +143,12 @@ def _header_quirks(image: Image.Image, data: bytes) -> Quirk:
     if image.format != "MPO" and getattr(image, "is_animated", False):
         quirks |= Quirk.ANIMATED
     return quirks
+
+
+def pending_orientation(image: Image.Image, data: bytes) -> int:
+    """Of a file that is not decoded. Asking a PNG would decode it, and Pillow turns a TIFF by itself."""
+    may_be_turned = image.format != "PNG" or any(sign in data for sign in _PNG_ORIENTATION)
+    return orientation(image) if may_be_turned and image.format != "TIFF" else 1
 
 
 def orientation(image: Image.Image) -> int:

@@ -89,7 +89,7 @@ class Stats(WorkerOptions, OnDataset):
     )
     html: StrPath | None = option(None, "Write the report as one page.", metavar="FILE")
     keep_share: float = option(
-        0.99, "Find the cheapest budget that keeps this share of samples whole.", above=0, at_most=1
+        0.99, "Find the cheapest budget that this share of samples fits as stored.", above=0, at_most=1
     )
 
 
@@ -157,6 +157,18 @@ class TrainCommand(WorkerOptions, OnDataset):
     epochs: float = option(1.0, "Passes over what survives of the train split.", above=0)
     checkpoint: StrPath | None = option(
         None, "The pretrained weights to start from.", shown="$PRETRAINED_CHECKPOINT", metavar="DIR"
+    )
+    gpus: int | None = option(None, "GPUs in all.", shown="the recipe's", at_least=1)
+    nodes: int | None = option(None, "The nodes that they are in.", shown="as few as hold them", at_least=1)
+    run_dir: StrPath | None = option(
+        None, "Where checkpoints and logs go.", shown="a new folder in ./nemo_experiments", metavar="DIR"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListRecipes(Command):
+    model: StrPath | None = option(
+        None, "Only those for this model, or else for its family.", metavar="ID|DIR"
     )
 
 

@@ -11,7 +11,7 @@ from vlmprep.errors import UsageError
 
 Value = TypeVar("Value")
 StrPath = str | os.PathLike[str]
-_ALWAYS_LOCAL = ("checkpoint", "encoder_python")
+_ALWAYS_LOCAL = ("checkpoint", "encoder_python", "run_dir")
 _BOUNDS = {
     "at_least": lambda value, bound: value >= bound,
     "above": lambda value, bound: value > bound,

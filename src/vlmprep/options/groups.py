@@ -7,6 +7,8 @@ from typing import Literal
 from vlmprep.options.declaring import Options, StrPath, option
 
 DEFAULT_MODEL = "Qwen/Qwen3-VL-8B-Instruct"
+ENCODERS_LIMITS = ("max_num_images", "max_visual_tokens")
+"""The limits whose defaults depend on the encoder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,10 +16,12 @@ class TargetOptions(Options):
     panel = "Target"
     model: StrPath | None = option(None, "Hub id or processor folder.", shown=DEFAULT_MODEL, metavar="ID|DIR")
     encoder: str | None = option(
-        None, "The trainer's, such as bridge-hf; vlmprep; or package.module:Class.", shown="by model"
+        None,
+        "vlmprep; recipe, for the recipe's own; one such as bridge-hf; or package.module:Class.",
+        shown="vlmprep for Qwen, else recipe",
     )
     recipe: str | None = option(
-        None, "A Megatron-Bridge recipe, which gives the defaults of model, encoder and budget."
+        None, "A Megatron-Bridge recipe, which gives the defaults of model and budget."
     )
     transformers_version: str | None = option(
         None, "The trainer's, which need not be the one here.", shown="by encoder"
@@ -30,10 +34,12 @@ class Limits(Options):
     seq_length: int | None = option(4096, "Tokens in a training sequence.", above=0)
     min_pixels: int | None = option(200704, "The trainer scales smaller images up to this.", above=0)
     max_pixels: int | None = option(1003520, "The trainer scales larger images down to this.", above=0)
-    max_num_images: int | None = option(10, "The trainer skips a sample with more images.", above=0)
+    max_num_images: int | None = option(
+        None, "Images in a sample, at most.", shown="none; 10 for bridge-qwen", above=0
+    )
     max_num_frames: int | None = option(60, "Frames that the trainer takes of one video.", above=0)
     max_visual_tokens: int | None = option(
-        16384, "The trainer skips a sample whose media cost more.", above=0
+        None, "Tokens of a sample's media, at most.", shown="none; 16384 for bridge-qwen", above=0
     )
     packing_buffer_size: int | None = option(
         None, "Assume Energon packing, with a buffer of this many samples.", above=0
@@ -157,6 +163,12 @@ class JobSettings(FittingOptions, Limits, TargetOptions, ShardOptions):
     def processor_folder(self) -> str:
         """Where the model's files are, or its Hub id."""
         return str(self.model)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedSettings(JobSettings):
+    chosen_limits: Sequence[str] = ()
+    """Those of ENCODERS_LIMITS that the user gave, and that therefore hold under any encoder."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from vlmprep.chat import Conversation, parse_conversation
 from vlmprep.media.names import is_image_name
 from vlmprep.problems import Problem
 from vlmprep.sample import Sample, StoredFrames, readable
@@ -54,7 +55,16 @@ class StoredChat:
     conversation: Any = None
     imgs: list[Any] = field(default_factory=list)
     videos: list[list[Any]] = field(default_factory=list)
+    tools: Any = None
     meta: dict[str, Any] = field(default_factory=dict)
+
+
+def conversation_of(stored: Any) -> Conversation:
+    """Of a StoredChat. Raises ValueError where Bridge would raise."""
+    conversation = parse_conversation(stored.conversation)
+    if (tools := getattr(stored, "tools", None)) is None:
+        return conversation
+    return parse_conversation({"messages": conversation.messages, "tools": tools})
 
 
 def member_paths(spec: str) -> list[list[str]]:
@@ -83,13 +93,15 @@ def read_members(
         try:
             if name == "conversation":
                 stored.conversation = _inside(data, keys) if keys else data
+            elif name == "tools":
+                stored.tools = json.loads(_inside(data, keys))
             elif name == "videos":
                 stored.videos = load_videos(data)
             elif name == "imgs":
                 stored.imgs = [data] if is_image_name(f".{extension}") else load_images(data)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             on_fault(
-                Problem.BAD_CONVERSATION if name == "conversation" else Problem.BAD_PICKLE,
+                Problem.BAD_CONVERSATION if name in ("conversation", "tools") else Problem.BAD_PICKLE,
                 f".{extension}: {error}.",
             )
     return stored
@@ -135,12 +147,12 @@ def stored_frames(stored: StoredChat, video: int) -> StoredFrames:
     )
 
 
-def box_grid(stored: StoredChat, image: int) -> tuple[int, int] | None:
+def box_grid(stored: Any, image: int) -> tuple[int, int] | None:
     """The width and height that the boxes on one of its images count in."""
     try:
         width, height = stored.meta["box_grids"][str(image)]
         return int(width), int(height)
-    except (LookupError, TypeError, ValueError, OverflowError):
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
         return None
 
 

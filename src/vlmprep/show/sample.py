@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
 from vlmprep.dataset.contents import Contents, measure
 from vlmprep.dataset.judged import Judged
@@ -14,7 +14,9 @@ from vlmprep.dataset.shelf import id_in
 from vlmprep.media.images import Depth
 from vlmprep.problems import problems_in
 from vlmprep.show.finding import Found
-from vlmprep.tokens.facts import Media, SampleFacts, TextCounts, VideoFacts, facts_table
+from vlmprep.tokens.fact_tables import facts_table
+from vlmprep.tokens.facts import SampleFacts, Samples, TextCounts
+from vlmprep.tokens.fitting import fit_conversation
 
 
 def describe(setup: Setup, found: Found, contents: Contents) -> tuple[dict[str, Any], Judged]:
@@ -24,10 +26,17 @@ def describe(setup: Setup, found: Found, contents: Contents) -> tuple[dict[str, 
     place = found.place
     facts = SampleFacts(place.key, found.split, found.subset, place.shard, images, videos, contents.problems)
     judged, spans = Judged(setup, facts_table([facts], [counts])), []
+    shown = judged.samples.take(np.arange(1))
     if conversation:
         with suppress(Exception):  # A template that raises is among the sample's problems.
+            if judged.rules.fits_samples and judged.outcomes.countable[0]:
+                target = setup.target
+                fitted = fit_conversation(
+                    conversation, images, videos, target.prompts, target.rules, setup.budget
+                )
+                conversation, shown = fitted.conversation, fitted.samples
             spans = setup.target.prompts.spans(conversation)
-    expand = _expander(judged, facts)
+    expand = _expander(setup, shown)
     return {
         **judged.per_sample().to_pylist()[0],
         "id": id_in(contents.meta),
@@ -40,30 +49,24 @@ def describe(setup: Setup, found: Found, contents: Contents) -> tuple[dict[str, 
     }, judged
 
 
-def _expander(judged: Judged, facts: SampleFacts) -> Callable[[str], str]:
+def _expander(setup: Setup, sample: Samples) -> Callable[[str], str]:
     """A function that replaces each placeholder in turn with its expansion, written as a count."""
-    target, budget = judged.setup.target, judged.setup.budget
+    target, budget = setup.target, setup.budget
     if target.counts_include_media:
         return str
-    chat, rules = target.family.chat, target.rules
+    chat, rules, videos = target.family.chat, target.rules, sample.videos
 
-    def alone(kind: str, item: Any) -> Media:
-        return Media(pa.chunked_array([pa.array([[item]], judged.table[kind].type)]))
-
-    def video(item: VideoFacts) -> str:
-        tokens = int(rules.price_videos(alone("videos", item), budget).tokens[0])
-        markup = target.family.video_markup(rules.frame_times(item.frames, item.times_ms, budget)) or [
-            ("", "")
-        ]
+    def video(tokens: int, frames: int, times_ms: bytes | None) -> str:
+        markup = target.family.video_markup(rules.frame_times(frames, times_ms, budget)) or [("", "")]
         each = f"{chat.video_token}*{tokens // len(markup)}"
         return "".join(before + each + after for before, after in markup)
 
+    image_tokens, video_tokens = rules.price_images(sample.images, budget), rules.price_videos(videos, budget)
     expansions: dict[str, Iterator[str]] = {
-        chat.image_token: (
-            f"{chat.image_token}*{rules.price_images(alone('images', item), budget).tokens[0]}"
-            for item in facts.images
+        chat.image_token: (f"{chat.image_token}*{tokens}" for tokens in image_tokens.tokens),
+        chat.video_token: map(
+            video, video_tokens.tokens.tolist(), videos["frames"].tolist(), videos.times_ms
         ),
-        chat.video_token: map(video, facts.videos),
     }
     placeholder = re.compile("|".join(map(re.escape, filter(None, expansions))))
     return lambda text: placeholder.sub(lambda match: next(expansions[match[0]], match[0]), text)

@@ -18,6 +18,7 @@ from vlmprep.pages import write_html
 from vlmprep.sample import BadRow
 from vlmprep.stats import charts
 from vlmprep.stats.what_if import Curve
+from vlmprep.wording import recipe_encoder_lines
 
 _COSTLIEST = 8
 _THUMBNAILS = 6
@@ -31,6 +32,7 @@ def write_page(path: Path, report: dict[str, Any], judged: Judged, curves: list[
         "stats/page.html",
         pairs=list(_matched_pairs(judged)),
         report=report,
+        recipe_encoder=recipe_encoder_lines(report),
         name=judged.setup.path.name,
         charts=[*_histograms(judged), charts.kept_against_length(curves, len(judged))],
         width=charts.WIDTH,
@@ -42,12 +44,12 @@ def write_page(path: Path, report: dict[str, Any], judged: Judged, curves: list[
 
 def _histograms(judged: Judged) -> Iterator[dict[str, Any]]:
     videos, countable = judged.samples.videos, judged.outcomes.countable
-    frames = judged.counts["frames"][videos.count > 0] // videos.count[videos.count > 0]
+    frames = judged.whole.frames[videos.count > 0] // videos.count[videos.count > 0]
     for title, values, limit in (
-        ("Sequence length", judged.costs.length[countable], "seq_length"),
-        ("Visual tokens", judged.costs.visual[countable], "max_visual_tokens"),
+        ("Sequence length", judged.whole.length[countable], "seq_length"),
+        ("Visual tokens", judged.whole.visual[countable], "max_visual_tokens"),
         ("Supervised tokens", judged.costs.supervised[countable], ""),
-        ("Images in a sample", judged.costs.images, "max_num_images"),
+        ("Images in a sample", judged.whole.images, "max_num_images"),
         ("Frames in a video", frames, "max_num_frames"),
     ):
         if values.any():
@@ -56,7 +58,7 @@ def _histograms(judged: Judged) -> Iterator[dict[str, Any]]:
 
 
 def _costliest(judged: Judged) -> list[dict[str, Any]]:
-    order = np.argsort(-np.where(judged.outcomes.countable, judged.costs.length, 0), kind="stable")[
+    order = np.argsort(-np.where(judged.outcomes.countable, judged.whole.length, 0), kind="stable")[
         :_COSTLIEST
     ]
     rows: list[dict[str, Any]] = judged.per_sample().take(order).to_pylist()

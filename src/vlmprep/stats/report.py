@@ -13,7 +13,7 @@ from vlmprep.dataset.overrides import bridge_overrides
 from vlmprep.dataset.ranks import uneven_ranks
 from vlmprep.dataset.setup import open_setup
 from vlmprep.dataset.tables import load_table
-from vlmprep.dataset.verdicts import by_verdict, count_verdicts
+from vlmprep.dataset.verdicts import by_verdict, verdict_report
 from vlmprep.errors import UsageError
 from vlmprep.options.commands import Stats
 from vlmprep.pages import require_writable
@@ -38,7 +38,7 @@ def stats(options: Stats) -> dict[str, Any]:
     judged = Judged(setup, load_table(setup, options.num_workers))
     if not len(judged):
         raise UsageError(f"{options.dataset} has no samples in any split. See its .nv-meta/split.yaml.")
-    curves = what_if.curves(judged.samples, judged.rules, setup.budget, judged.costs)
+    curves = what_if.curves(judged.samples, judged.rules, setup.budget, judged.whole)
     report = _report(judged, curves, options.keep_share)
     if per_sample:
         write_per_sample(judged.per_sample(), path_of(per_sample))
@@ -66,7 +66,7 @@ def _report(judged: Judged, curves: list[what_if.Curve], keep_share: float) -> d
     return {
         **setup.to_json(),
         **_describe(judged, slice(None)),
-        **count_verdicts(judged.outcomes, rules),
+        **verdict_report(judged),
         "splits": {name: _describe(judged, rows) for name, rows in splits.items()},
         "subsets": {name: _describe(judged, rows) for name, rows in judged.groups("subset").items()},
         "rejects_by_reason": dict(rejects),

@@ -1,7 +1,6 @@
 """What other budgets would keep, what they would cost, and which is the cheapest."""
 
 import math
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -26,7 +25,7 @@ _LENGTH_STEP = 128
 
 @dataclass(frozen=True)
 class Curve:
-    """The samples that one budget would deliver whole at some sequence length, as a function of it."""
+    """The samples that fit one budget as they are stored, as a function of its sequence length."""
 
     budget: Budget
     lengths: Ints
@@ -39,7 +38,7 @@ class Curve:
         cls, samples: Samples, rules: Rules, budget: Budget, varies: str, costs: Costs | None = None
     ) -> "Curve":
         costs = costs or rules.costs(samples, budget)
-        whole = rules.judge(costs, replace(budget, seq_length=ENDLESS)).verdict == Verdict.OK
+        whole = rules.judge(costs, replace(budget, seq_length=ENDLESS)).verdict <= Verdict.ALTERED
         return cls(budget, np.sort(costs.length[whole].astype(np.int32)), varies)
 
     @property
@@ -69,7 +68,7 @@ def curves(samples: Samples, rules: Rules, budget: Budget, costs: Costs | None =
     """One for each limit worth trying, the budget's own first. For video, the limit is on frames."""
     costs = costs or rules.costs(samples, budget)
     prices = rules.price_videos(samples.videos, budget).tokens
-    if 2 * samples.videos.totals(prices, samples.videos.count)[0].sum() > costs.visual.sum():
+    if 2 * samples.videos.total(prices).sum() > costs.visual.sum():
         most = min(int(samples.videos["frames"].max()), budget.max_num_frames or ENDLESS)
         fewer = [replace(budget, max_num_frames=frames) for frames in _MAX_FRAMES if frames < most]
         thinned = (
@@ -86,9 +85,8 @@ def curves(samples: Samples, rules: Rules, budget: Budget, costs: Costs | None =
 
 def _thinned(samples: Samples, rules: Rules, budget: Budget) -> Costs:
     """As if the clips were stored with no more frames than the budget takes."""
-    fewer = copy(samples)
-    fewer.videos = samples.videos.with_at_most(budget.max_num_frames or ENDLESS)
-    return rules.costs(fewer, budget)
+    fewer = samples.videos.with_at_most(budget.max_num_frames or ENDLESS)
+    return rules.costs(replace(samples, videos=fewer), budget)
 
 
 def table(found: list[Curve], samples: int) -> list[dict[str, Any]]:

@@ -39,6 +39,7 @@ class Costs:
     first_answer: Ints
     media_end: Ints
     images: Ints
+    frames: Ints
     problems: Ints
 
 
@@ -67,7 +68,7 @@ def add_up(samples: Samples, image_prices: Prices, video_prices: Prices) -> Cost
         if prices.checked_tokens is None or prices.checked_problems is None:
             checked += shown
         else:
-            checked += media.totals(prices.checked_tokens, media.count)[0]
+            checked += media.total(prices.checked_tokens)
             check_problems |= media.union(prices.checked_problems, media.count)
         if prices.supervised is not None:
             supervised = supervised + media.totals(prices.supervised, tags)[0]
@@ -79,5 +80,6 @@ def add_up(samples: Samples, image_prices: Prices, video_prices: Prices) -> Cost
         first_answer=samples["first_answer"] + early_growth,
         media_end=samples["media_end"] + growth,
         images=samples.images.count,
+        frames=samples.videos.total(samples.videos["frames"]),
         problems=problems | check_problems,
     )

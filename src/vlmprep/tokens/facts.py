@@ -1,15 +1,18 @@
-"""What is stored about each sample, so that any budget can be judged without reading a shard."""
+"""What is stored about each sample, so that any budget can be judged without reading a shard.
+
+Trainers import this, so it may need nothing but NumPy.
+"""
 
 import json
-from collections.abc import Sequence
-from copy import copy
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 
 from vlmprep.tokens.arrays import Ints
+from vlmprep.tokens.thinning import evenly_spread
 
 
 class ImageFacts(NamedTuple):
@@ -51,6 +54,18 @@ class TextCounts(NamedTuple):
     processor_visual: int = 0
     """Visual tokens that the counts above already include, where the real processor was run."""
     text_problems: int = 0
+    box_right: int = 0
+    box_bottom: int = 0
+    """The largest x and y of the boxes that the text spells out."""
+    cuts: Sequence[int] = ()
+    """The CUT_COUNTS of the conversation as it would be if it ended with each earlier answer, end to end.
+
+    These three are counted only for an encoder that fits samples while it loads them.
+    """
+
+
+CUT_COUNTS = ("text_length", "supervised", "image_tags", "video_tags")
+PLAIN_COUNTS = TextCounts._fields[:-1]
 
 
 class SampleFacts(NamedTuple):
@@ -63,21 +78,6 @@ class SampleFacts(NamedTuple):
     media_problems: int = 0
 
 
-_SIZE = [("width", pa.int32()), ("height", pa.int32())]
-_FRAMES = [("frames", pa.int32()), ("uniform_frames", pa.int32()), ("times_ms", pa.binary())]
-FACTS_SCHEMA = pa.schema(
-    [
-        *((name, pa.string()) for name in ("key", "split", "subset", "shard")),
-        ("images", pa.list_(pa.struct([*_SIZE, ("options", pa.string())]))),
-        ("videos", pa.list_(pa.struct([*_SIZE, *_FRAMES, ("options", pa.string())]))),
-        ("media_problems", pa.int64()),
-    ]
-)
-COUNTS_SCHEMA = pa.schema(
-    [(name, pa.int64() if name == "text_problems" else pa.int32()) for name in TextCounts._fields]
-)
-
-
 def pack_times(seconds: Sequence[float]) -> bytes:
     return np.array([round(time * 1000) for time in seconds], "<i4").tobytes()
 
@@ -86,103 +86,82 @@ def unpack_times(times_ms: bytes) -> list[float]:
     return [ms / 1000 for ms in np.frombuffer(times_ms, "<i4").tolist()]
 
 
-def table_of(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
-    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
-    arrays = [pa.array(column, field.type) for column, field in zip(columns, schema, strict=True)]
-    return pa.Table.from_arrays(arrays, schema=schema)
+_parsed_options = lru_cache(maxsize=4096)(json.loads)
 
 
-def side_by_side(*tables: pa.Table) -> pa.Table:
-    return pa.table({name: table[name] for table in tables for name in table.column_names})
-
-
-def facts_table(facts: Sequence[SampleFacts], counts: Sequence[TextCounts]) -> pa.Table:
-    return side_by_side(table_of(facts, FACTS_SCHEMA), table_of(counts, COUNTS_SCHEMA))
-
-
-def rows_table(
-    facts: list[SampleFacts], counts: list[TextCounts], extents: list[tuple[int, int]]
-) -> pa.Table:
-    """Facts and counts, with each sample's offset and size in its shard."""
-    schema = pa.schema([("offset", pa.int64()), ("size", pa.int64())])
-    return side_by_side(facts_table(facts, counts), table_of(extents, schema))
-
-
-def distinct(values: Ints) -> tuple[Ints, Ints]:
-    """The distinct values, and the place of each value among them. Hashing beats NumPy's sort."""
-    encoded = pa.array(values).dictionary_encode()
-    return encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
-
-
-def first_alike(values: Ints) -> Ints:
-    """For each value, the place where it first occurs."""
-    kinds, kind = distinct(values)
-    first = np.empty(len(kinds), np.int64)
-    first[kind[::-1]] = np.arange(len(values))[::-1]
-    return np.asarray(first[kind])
-
-
+@dataclass(frozen=True, eq=False)
 class Media:
-    """The images, or the videos, of many samples. Items that are alike are priced once."""
+    """The images, or the videos, of many samples. Items that are alike may be one kind, and priced once."""
 
-    def __init__(self, column: pa.ChunkedArray) -> None:
-        lists = column.combine_chunks()
-        offsets = lists.offsets.to_numpy()
-        self._starts = (offsets[:-1] - offsets[0]).astype(np.int64)
-        self.count = np.diff(offsets)
-        items = lists.flatten()
-        identity = np.zeros(len(items), np.int64)
-        for field in items.flatten():
-            if field.null_count == len(field):
-                continue
-            if not pa.types.is_integer(field.type):
-                field = field.dictionary_encode(null_encoding="encode").indices
-            values = field.to_numpy()
-            if identity.max() >= 2**31:
-                identity = distinct(identity)[1].astype(np.int64)
-            identity *= int(values.max()) + 1
-            identity += values
-        kinds, self._kind = distinct(identity)
-        example = np.empty(len(kinds), np.int32)
-        example[self._kind] = np.arange(len(items), dtype=np.int32)
-        self._kinds = items.take(example)
+    count: Ints
+    """Of each sample's items."""
+    kind: Ints
+    """Of each item."""
+    fields: Mapping[str, Ints]
+    """For each kind. One of objects, such as `options`, is left out if it would be all None."""
+
+    @classmethod
+    def of(cls, items: Sequence[ImageFacts] | Sequence[VideoFacts]) -> Self:
+        """Those of one sample."""
+        fields = {}
+        for name in VideoFacts._fields:
+            values = [getattr(item, name, None) for item in items]
+            if name not in ("times_ms", "options"):
+                fields[name] = np.array([value or 0 for value in values], np.int64)
+            elif any(values):
+                fields[name] = np.array(values, object)
+        return cls(np.array([len(items)]), np.arange(len(items)), fields)
 
     def __getitem__(self, field: str) -> Ints:
-        """A numeric field of each distinct item."""
-        return np.asarray(self._kinds.field(field), np.int64)
+        return self.fields[field]
 
     @cached_property
-    def times_ms(self) -> list[bytes | None]:
-        return list(self._kinds.field("times_ms").to_pylist())
+    def _starts(self) -> Ints:
+        return np.cumsum(self.count, dtype=np.int64) - self.count
 
-    def with_at_most(self, frames: int) -> "Media":
+    @property
+    def times_ms(self) -> list[bytes | None]:
+        return self["times_ms"].tolist() if "times_ms" in self.fields else [None] * len(self["width"])
+
+    def with_fields(self, **fields: Ints) -> Self:
+        return replace(self, fields={**self.fields, **fields})
+
+    def first(self, most: Ints, rows: Ints | slice = slice(None)) -> "Media":
+        """So many items of each of `rows`, every item as a kind of its own."""
+        count = np.minimum(self.count[rows], most)
+        places = np.arange(count.sum()) + np.repeat(self._starts[rows] - (np.cumsum(count) - count), count)
+        kind = self.kind[places]
+        return Media(count, np.arange(len(kind)), {name: each[kind] for name, each in self.fields.items()})
+
+    def with_at_most(self, frames: Ints | int) -> Self:
         """The same videos, with their frames thinned evenly."""
-        kinds = self._kinds.to_pylist()
-        for kind in (kind for kind in kinds if kind["frames"] > frames):
-            if times := kind["times_ms"]:
-                kept = np.linspace(0, kind["frames"] - 1, frames).astype(int)
-                kind["times_ms"] = np.frombuffer(times, "<i4")[kept].tobytes()
-            kind |= {"frames": frames, "uniform_frames": min(kind["uniform_frames"], frames)}
-        thinned = copy(self)
-        vars(thinned).pop("times_ms", None)
-        thinned._kinds = pa.array(kinds, self._kinds.type)
-        return thinned
+        kept, times = np.minimum(self["frames"], frames), np.array(self.times_ms, object)
+        for kind in np.flatnonzero(kept < self["frames"]).tolist():
+            if times[kind]:
+                stored = np.frombuffer(times[kind], "<i4")
+                times[kind] = stored[evenly_spread(len(stored), int(kept[kind]))].tobytes()
+        # Frames of several sizes are a fault, whichever of them are kept.
+        uniform = np.where(self["uniform_frames"] < self["frames"], 0, kept)
+        return self.with_fields(frames=kept, uniform_frames=uniform, times_ms=times)
 
     def option(self, name: str) -> Ints:
-        """A size option of each distinct item, or 0 where it is not given."""
-        options = self._kinds.field("options")
-        if options.null_count == len(options):
-            return np.zeros(len(options), np.int64)
-        return np.array([json.loads(text).get(name, 0) if text else 0 for text in options.to_pylist()])
+        """An option of each kind, or 0 where it is not given."""
+        if "options" not in self.fields:
+            return np.zeros_like(self["width"])
+        given = (_parsed_options(text).get(name, 0) if text else 0 for text in self["options"])
+        return np.fromiter(given, np.int64)
 
     def totals(self, prices: Ints, *firsts: Ints) -> list[Ints]:
         """For each of `firsts`, every sample's sum of `prices` over that many of its items."""
         if not prices.any():
             return [np.zeros(len(self.count), np.int64) for _ in firsts]
-        running = np.zeros(len(self._kind) + 1, np.int64)
-        np.cumsum(prices[self._kind], out=running[1:])
+        running = np.zeros(len(self.kind) + 1, np.int64)
+        np.cumsum(prices[self.kind], out=running[1:])
         before = running[self._starts]
         return [running[self._starts + np.minimum(first, self.count)] - before for first in firsts]
+
+    def total(self, prices: Ints) -> Ints:
+        return self.totals(prices, self.count)[0]
 
     def union(self, masks: Ints, first: Ints) -> Ints:
         """Every sample's union of `masks` over its `first` items."""
@@ -193,16 +172,32 @@ class Media:
         return result
 
 
+def as_columns(counts: TextCounts) -> dict[str, Ints]:
+    return dict(zip(PLAIN_COUNTS, np.array(counts[:-1], np.int64)[:, None], strict=True))
+
+
+@dataclass(frozen=True, eq=False)
 class Samples:
     """Facts and text counts of many samples, as arrays."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self.images = Media(table["images"])
-        self.videos = Media(table["videos"])
-        self._columns = {name: table[name].to_numpy() for name in [*COUNTS_SCHEMA.names, "media_problems"]}
+    images: Media
+    videos: Media
+    columns: Mapping[str, Ints]
+    """PLAIN_COUNTS and `media_problems`. With `cuts`, also each sample's `first_cut` and `cut_count`."""
+    cuts: Ints = field(default_factory=lambda: np.zeros((0, len(CUT_COUNTS)), np.int64))
+
+    @classmethod
+    def of(cls, images: Sequence[ImageFacts], videos: Sequence[VideoFacts], counts: TextCounts) -> Self:
+        """One sample."""
+        columns = as_columns(counts) | {"media_problems": np.zeros(1, np.int64)}
+        return cls(Media.of(images), Media.of(videos), columns)
 
     def __getitem__(self, name: str) -> Ints:
-        return np.asarray(self._columns[name])
+        return self.columns[name]
 
     def __len__(self) -> int:
         return len(self.images.count)
+
+    def take(self, rows: Ints) -> "Samples":
+        images, videos = (media.first(media.count[rows], rows) for media in (self.images, self.videos))
+        return Samples(images, videos, {name: each[rows] for name, each in self.columns.items()}, self.cuts)

@@ -48,6 +48,8 @@ class OtherFamily(Family):
 
 
 class ProcessorPrompts(Prompts):
+    includes_media = True
+
     def __init__(self, folder: Path) -> None:
         from transformers import AutoProcessor
 

@@ -4,19 +4,17 @@ import json
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from vlmprep.chat import Conversation
 from vlmprep.problems import Problem
+from vlmprep.tokens.counter import TokenCounter
 from vlmprep.tokens.facts import ImageFacts, TextCounts, VideoFacts
 from vlmprep.tokens.families.family import ChatFormat
 from vlmprep.tokens.releases import CHECKS_MESSAGES
 from vlmprep.tokens.skeletons import Outline, Skeletons
 from vlmprep.tokens.template import ChatTemplate
 from vlmprep.tokens.turn_checks import after_reasoning, omissions, survey_turns
-
-if TYPE_CHECKING:  # A trainer imports the encoders' rules, and may lack what tokenizers need.
-    from vlmprep.tokens.tokenizer import TokenCounter
 
 Arrange = Callable[[Any], Any]
 """Turns a turn's content into what an encoder hands to the chat template."""
@@ -35,6 +33,9 @@ _JOINER = "\ue000"
 
 class Prompts(Protocol):
     """The text side of a processor."""
+
+    includes_media: bool = False
+    """True where the processor has to be run, so that the counts depend on the media's sizes."""
 
     def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
         """Much faster for many samples at once than for each alone."""
@@ -61,7 +62,7 @@ class TemplatePrompts(Prompts):
     """Counts by rendering the chat template, with each image and video left as one placeholder."""
 
     def __init__(
-        self, chat: ChatFormat, template: ChatTemplate, counter: "TokenCounter", arrange: Arrange
+        self, chat: ChatFormat, template: ChatTemplate, counter: TokenCounter, arrange: Arrange
     ) -> None:
         self.chat = chat
         self.template = template
@@ -140,12 +141,21 @@ class TemplatePrompts(Prompts):
                 first_answer=counts.first_answer + opening if turns else 0,
                 media_end=counts.media_end + to_last_media,
             )
-            results.append(self._as_masked(counts, conversation, texts[2:]))
+            results.append(self._completed(counts, conversation, texts[1:], [opening, *turns]))
         return results
 
-    def _as_masked(self, counts: TextCounts, conversation: Conversation, turns: list[str]) -> TextCounts:
-        """For an encoder that may not find the true answers. `turns` are as `_outline` cuts them."""
+    def _completed(
+        self, counts: TextCounts, conversation: Conversation, texts: list[str], lengths: list[int]
+    ) -> TextCounts:
+        """With what is particular to an encoder. `texts` are the prompt as `_outline` cuts it."""
         return counts
+
+    def _unscored(self, answer: str) -> int:
+        """The tokens from the start of an answer's turn that are not trained on."""
+        lead = self.chat.empty_reasoning
+        return self._marker_tokens(answer) + (
+            self.count_text(lead) if lead and answer.startswith(lead) else 0
+        )
 
     def _outline(self, conversation: Conversation) -> tuple[TextCounts, list[str]]:
         """The counts without the tokens of some texts, and those texts.
@@ -174,9 +184,7 @@ class TemplatePrompts(Prompts):
         texts, length, supervised, first_answer = [before], 0, 0, 0
         for turn in turns:
             answer, end, rest = turn.partition(chat.answer_end)
-            unscored = self._marker_tokens(answer)
-            if chat.empty_reasoning and answer.startswith(chat.empty_reasoning):
-                unscored += self.count_text(chat.empty_reasoning)
+            unscored = self._unscored(answer)
             if not after_reasoning(answer).strip():
                 problems |= Problem.EMPTY_ANSWER.bit
             if chat.image_token in answer or chat.video_token in answer:

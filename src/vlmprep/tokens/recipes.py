@@ -24,6 +24,8 @@ class Recipe:
     encoder: str
     gpus: int
     gpus_per_node: int
+    gpu_multiple: int
+    """What its tensor, pipeline, context and expert parallelism need the GPUs to be a multiple of."""
     data_parallel: int
     pipeline_stages: int
     context_parallel: int
@@ -33,6 +35,10 @@ class Recipe:
     micro_batch_size: int
     loader_workers: int
     warmup_iters: int
+    save_interval: int
+    eval_interval: int
+    eval_iters: int
+    freezes_language_model: int
     cuda_graphs: list[str]
     """The model's settings that switch them on."""
     limits: dict[str, int]
@@ -46,6 +52,10 @@ class Recipe:
     def mode(self) -> str:
         """As Bridge's launcher spells it."""
         return "pretrain" if "_pretrain_" in self.name else "lora" if "_peft_" in self.name else "sft"
+
+    def is_for(self, model: str) -> bool:
+        """A folder is mostly named after its model."""
+        return self.model.partition("/")[2].lower() in model.lower()
 
     def trains(self, family: type[Family] | Family) -> bool:
         own = family_named_by(self.model)
@@ -79,15 +89,36 @@ def find_recipe(name: str) -> Recipe:
     raise UsageError(
         f"--recipe {name} is not one of Megatron-Bridge 0.8.0's recipes for {', '.join(families)}. "
         + (f"The nearest are: {', '.join(near)}. " if near else "")
-        + "Recipes for text alone can't read Energon data. For any other, give its --model and --encoder."
+        + "'vlmprep recipes' lists them. Recipes for text alone "
+        "can't read Energon data. For any other, give its --model and --encoder."
     )
 
 
-def recipes_for(family: Family, encoder: str) -> list[Recipe]:
-    return [recipe for recipe in all_recipes() if recipe.trains(family) and recipe.encoder == encoder]
+def recipes_for(family: type[Family] | Family) -> list[Recipe]:
+    return [recipe for recipe in all_recipes() if recipe.trains(family)]
 
 
-def require_trains(recipe: Recipe, family: Family, model: str) -> None:
+def usual_recipe(
+    family: type[Family] | Family, model: str, encoder: str, packs: bool = False
+) -> Recipe | None:
+    """For the model if there is one, else for its family's usual one; then the plainest and smallest."""
+
+    def drawbacks(recipe: Recipe) -> tuple[object, ...]:
+        return (
+            not recipe.is_for(model),
+            recipe.model != family.usual_model,
+            packs and recipe.pipeline_stages > 1,
+            recipe.mode == "pretrain",
+            recipe.encoder != (family.trainers_encoder() if encoder == "vlmprep" else encoder),
+            recipe.gpus,
+            recipe.mode != "lora",
+            len(recipe.name),
+        )
+
+    return min(recipes_for(family), key=drawbacks, default=None)
+
+
+def require_trains(recipe: Recipe, family: type[Family], model: str) -> None:
     if not recipe.trains(family):
         raise UsageError(
             f"--recipe {recipe.name} trains {recipe.model}, and the processor here is that of {model} "

@@ -1,4 +1,4 @@
-"""Qwen's smart resize, on arrays of sizes. A size of 0 means that the real code raises."""
+"""Resizing, on arrays of sizes."""
 
 import numpy as np
 
@@ -20,6 +20,7 @@ def smart_resize(
 ) -> tuple[Ints, Ints]:
     """Sides that are multiples of `factor`, with about the same shape and an area within the bounds.
 
+    This is Qwen's smart resize. A size of 0 means that the real code raises.
     With `frames`, the bounds are on the whole clip. qwen-vl-utils keeps a side at one `factor` or more
     when it rounds (`clamp_first`), and transformers when it shrinks.
     """
@@ -35,4 +36,12 @@ def smart_resize(
     area = rounded_frames * rounded[0] * rounded[1]
     resized = np.where(area > max_pixels, shrunk, np.where(area < min_pixels, grown, rounded))
     new_width, new_height = np.where(refused, 0, resized).astype(np.int64)
+    return new_width, new_height
+
+
+def size_within(width: Ints, height: Ints, pixels: Ints | float) -> tuple[Ints, Ints]:
+    """Sizes with these shapes and at most `pixels`. Never larger; even, when smaller."""
+    sides, area = np.stack([width, height]), np.maximum(width * height, 1)
+    scaled = (sides * np.sqrt(np.minimum(pixels / area, 1)) + 1e-6).astype(np.int64) // 2 * 2
+    new_width, new_height = np.where(area <= pixels, sides, np.minimum(sides, np.maximum(scaled, 2)))
     return new_width, new_height

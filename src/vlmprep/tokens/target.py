@@ -14,6 +14,7 @@ from vlmprep.hub import HUB_ID, fetch_processor
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import DEFAULT_MODEL
 from vlmprep.storage.paths import path_of
+from vlmprep.tokens.defaults import encoder_for
 from vlmprep.tokens.encoders import rules_for
 from vlmprep.tokens.encoders.rules import Rules
 from vlmprep.tokens.families import FAMILIES, family_named_by
@@ -22,14 +23,14 @@ from vlmprep.tokens.families.family import Family, Processing
 from vlmprep.tokens.other_family import OtherFamily, ProcessorPrompts
 from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
 from vlmprep.tokens.prompt import Prompts
-from vlmprep.tokens.recipes import recipes_for
+from vlmprep.tokens.recipes import find_recipe, recipes_for, require_trains
 from vlmprep.tokens.releases import TEXT_CHANGES, Release
 from vlmprep.tokens.template import ChatTemplate
 from vlmprep.tokens.tokenizer import estimating_counter, exact_counter
 
 log = logging.getLogger(__name__)
 
-_COUNTING_VERSION = 2  # Raise when the same files would give other text counts.
+_COUNTING_VERSION = 3  # Raise when the same files would give other text counts.
 _CUSTOM_ENCODER = re.compile(r"[\w.]+:\w+")
 
 
@@ -41,17 +42,19 @@ class TargetSpec:
     folder: Path | None
     """The processor's files. Without them, geometry is the published one and text counts are estimates."""
     encoder: str | None = None
+    """As the user gave it."""
     transformers: str | None = None
     """The trainer's version. None for the one that the encoder's trainer comes with."""
+    recipe: str | None = None
 
 
-def find_target(model: str, encoder: str | None = None, transformers: str | None = None) -> TargetSpec:
+def find_target(model: str) -> TargetSpec:
     """Find the processor's files in a folder, in the Hub's cache, or on the Hub."""
     if (folder := path_of(model)).is_dir():
-        return TargetSpec(str(folder.resolve()), folder.resolve(), encoder, transformers)
+        return TargetSpec(str(folder.resolve()), folder.resolve())
     if not HUB_ID.fullmatch(model):
         raise UsageError(f"--model {model} is neither a folder nor a Hub id such as {DEFAULT_MODEL}.")
-    spec = TargetSpec(model, fetch_processor(model), encoder, transformers)
+    spec = TargetSpec(model, fetch_processor(model))
     if spec.folder is None:
         family = Target(spec).family
         log.warning(
@@ -82,7 +85,10 @@ class Target:
         family = self._family_class()
         # No trainer is known for another family, so nothing tells which of its tokens are trained on.
         self.estimated = self.files is None or family is OtherFamily
-        self.encoder = spec.encoder or family.encoders[0]
+        self.recipe = find_recipe(spec.recipe) if spec.recipe else None
+        if self.recipe:
+            require_trains(self.recipe, family, spec.model)
+        self.encoder = encoder_for(family, spec.model, spec.encoder, self.recipe)
         rules = rules_for(self._rules_name(family), family)
         self.transformers = Release.parse(spec.transformers) if spec.transformers else rules.transformers
         image, video = (self.files.image_config, self.files.video_config) if self.files else family.published
@@ -116,7 +122,7 @@ class Target:
             return "bridge-qwen" if "bridge-qwen" in known else known[0]
         raise UsageError(
             f"--encoder {self.encoder} does not train {self.spec.model} ({family.name}). "
-            f"Choose {', '.join(known)} or package.module:Class."
+            f"Choose {', '.join(known)}, recipe or package.module:Class."
         )
 
     @property
@@ -186,8 +192,8 @@ class Target:
         return fingerprint(contents | {"": about.encode()})
 
     def recipes(self) -> list[str]:
-        """Bridge's recipes that use this encoder on this family."""
-        return [recipe.name for recipe in recipes_for(self.family, self.encoder)]
+        """Bridge's recipes that the counts hold for. `train-command` puts our encoder into any."""
+        return [each.name for each in recipes_for(self.family) if self.encoder in (each.encoder, "vlmprep")]
 
     def to_json(self) -> dict[str, Any]:
         return {

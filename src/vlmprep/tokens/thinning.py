@@ -4,8 +4,13 @@ UNSTATED_FPS = 2.0
 """The rate assumed for stored frames that have no timestamps."""
 
 
+def evenly_spread(stored: int, kept: int) -> list[int]:
+    """So many indices of stored frames, from the first to the last."""
+    return [index * (stored - 1) // max(kept - 1, 1) for index in range(kept)]
+
+
 def frames_to_train_on(stored: int, most: int | None, temporal_patch: int) -> list[int]:
     """Indices of stored frames: thinned evenly to `most`, the last repeated to fill its patch."""
     kept = stored if most is None or stored <= most else max(most - most % temporal_patch, 1)
-    indices = [index * (stored - 1) // max(kept - 1, 1) for index in range(kept)]
+    indices = evenly_spread(stored, kept)
     return indices + indices[-1:] * (-kept % temporal_patch)

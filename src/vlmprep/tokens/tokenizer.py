@@ -1,21 +1,15 @@
-"""Counting the tokens of text: with the model's own tokenizer, or by an estimate that errs long."""
+"""A counter of tokens: from the model's own tokenizer, or by an estimate that errs long."""
 
 import base64
+import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-import orjson
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from vlmprep.errors import UsageError
+from vlmprep.tokens.counter import TokenCounter, any_of
 from vlmprep.tokens.processor_files import ProcessorFiles
-
-Encode = Callable[[str], Sequence[object]]
-Locate = Callable[[str], tuple[list[int], list[tuple[int, int]]]]
 
 _QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -43,12 +37,8 @@ _WORD_SPLITS = (_QWEN_SPLIT, _QWEN_3_5_SPLIT, KIMI_SPLIT, TEKKEN_SPLIT, O200K_SP
 _ESTIMATED_TOKEN = re.compile(
     r" ?(?:[A-Z]?[a-z]{1,5}(?![0-9])|[A-Z]{2}|[!-/:-~])| {1,4}|\n\s*[\r\n]|.", re.DOTALL | re.ASCII
 )
-_WORD_START = re.compile(r"(?<=\S)(?= )")
 # One piece to every pattern that is split by word, and then another.
 _PLAIN_WORD = re.compile(r"( ?[A-Z]?[a-z]+)([.,:;!?]*)")
-_UNSAFE_TO_SPLIT = 1 << 32
-_WORTH_ARROW = 64
-_MOST_CACHED_WORDS = 400_000
 _BYTE_LEVEL_SPACE = "\u0120"
 _PIECE_SPACE = "\u2581"
 _AS_PIECES = {"type": "Replace", "pattern": {"String": " "}, "content": _PIECE_SPACE}
@@ -56,104 +46,10 @@ _SPANS_WORDS = re.compile(f"[^{_PIECE_SPACE}]{_PIECE_SPACE}")
 _MOST_SPANNING_TOKENS = 16
 
 
-class _WordCounts(dict[str, int]):
-    def __init__(self, count: Callable[[str], int]) -> None:
-        self._count = count
-
-    def __missing__(self, word: str) -> int:
-        count = self._count(word)
-        if len(word) <= 64 and len(self) < _MOST_CACHED_WORDS:
-            self[word] = count
-        return count
-
-
-class TokenCounter:
-    """Counts tokens.
-
-    Where no token can span a word's end and the space after it (`by_word`), a text's count is the sum
-    of its words' counts. Remembering those is exact, and many times faster than tokenizing.
-    """
-
-    def __init__(
-        self,
-        encode: Encode,
-        added: Iterable[str],
-        by_word: bool,
-        count_word: Callable[[str], int] | None = None,
-        spanning: Sequence[str] = (),
-        locate: Locate | None = None,
-    ) -> None:
-        """`count_word` is a quicker way to count text that has no added token.
-
-        A text that holds one of `spanning` is an exception to `by_word`.
-        """
-        self._spanning, self._locate = spanning, locate
-        self.encode = encode
-        self.by_word = by_word
-        self._split_at_added = _any_of(added).split
-        count = count_word or (lambda text: len(encode(text)))
-        self._plain = _WordCounts(count)
-        self._after_space = _WordCounts(
-            lambda word: count(" " + word) if word[-1:].strip() else _UNSAFE_TO_SPLIT
-        )
-
-    def count(self, text: str) -> int:
-        return self.count_all([text])[0]
-
-    def locate(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
-        """The tokens, and where each is in the text."""
-        if self._locate is None:
-            raise UsageError("--model needs a tokenizer.json. save_pretrained() writes one.")
-        return self._locate(text)
-
-    def count_all(self, texts: Sequence[str]) -> list[int]:
-        if not self.by_word:
-            return [len(self.encode(text)) for text in texts]
-        totals = self._count_by_word(texts)
-        for token in self._spanning:
-            for place in (place for place, text in enumerate(texts) if token in text):
-                totals[place] = len(self.encode(texts[place]))
-        return totals
-
-    def _count_by_word(self, texts: Sequence[str]) -> list[int]:
-        plain, totals, heads, tails = self._plain, [], [], []
-        for place, text in enumerate(texts):
-            stretches = self._split_at_added(text)
-            total = len(stretches) - 1
-            for stretch in filter(None, stretches):
-                first, space, rest = stretch.partition(" ")
-                if space:
-                    heads.append((place, first))
-                    tails.append(rest)
-                else:
-                    total += plain[first]
-            totals.append(total)
-        for (place, first), rest, count in zip(heads, tails, self._sum_words(tails), strict=True):
-            # A run of white space is tokenized as a whole, so it must not be cut at its spaces.
-            if count >= _UNSAFE_TO_SPLIT or first[-1:].isspace():
-                totals[place] += sum(map(plain.__getitem__, _WORD_START.split(f"{first} {rest}")))
-            else:
-                totals[place] += plain[first] + count
-        return totals
-
-    def _sum_words(self, texts: list[str]) -> list[int]:
-        count = self._after_space.__getitem__
-        if len(texts) < _WORTH_ARROW:
-            return [sum(map(count, text.split(" "))) for text in texts]
-        lists = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
-        words = lists.values.dictionary_encode()
-        counts = np.fromiter(map(count, words.dictionary.to_pylist()), np.int64)
-        return list(np.add.reduceat(counts[words.indices.to_numpy()], lists.offsets.to_numpy()[:-1]).tolist())
-
-
-def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))))
-
-
 def estimating_counter(special: Sequence[str]) -> TokenCounter:
     def encode(text: str) -> list[str]:
         tokens: list[str] = []
-        for index, piece in enumerate(re.split(f"({_any_of(special).pattern})", text)):
+        for index, piece in enumerate(re.split(f"({any_of(special).pattern})", text)):
             for token in [piece] if index % 2 else _ESTIMATED_TOKEN.findall(piece):
                 if token.startswith("\n"):
                     tokens += [token] * len(token)
@@ -170,7 +66,7 @@ def exact_counter(files: ProcessorFiles, placeholders: Sequence[str]) -> TokenCo
     added += [{"content": token, "special": True} for token in placeholders if token]
     try:
         if (files.folder / "tokenizer.json").is_file():
-            return _tokenizers_counter((files.folder / "tokenizer.json").read_bytes(), orjson.dumps(added))
+            return _tokenizers_counter((files.folder / "tokenizer.json").read_bytes(), json.dumps(added))
         if (files.folder / "tiktoken.model").is_file():
             return _tiktoken_counter(files, added)
     except Exception as error:  # The tokenizers library raises a bare Exception.
@@ -184,10 +80,10 @@ def exact_counter(files: ProcessorFiles, placeholders: Sequence[str]) -> TokenCo
 
 
 @lru_cache(maxsize=1)  # A job meets one tokenizer in two folders: the model's, and its own copy.
-def _tokenizers_counter(definition: bytes, added_json: bytes) -> TokenCounter:
+def _tokenizers_counter(definition: bytes, added_json: str) -> TokenCounter:
     from tokenizers import AddedToken, Tokenizer
 
-    tokenizer, added = Tokenizer.from_buffer(definition), orjson.loads(added_json)
+    tokenizer, added = Tokenizer.from_buffer(definition), json.loads(added_json)
     tokenizer.no_truncation()
     tokenizer.no_padding()
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
@@ -195,7 +91,7 @@ def _tokenizers_counter(definition: bytes, added_json: bytes) -> TokenCounter:
     tokens = tokenizer.get_added_tokens_decoder().values()
 
     def settings(part: Any) -> Any:
-        return None if part is None else orjson.loads(part.__getstate__())
+        return None if part is None else json.loads(part.__getstate__())
 
     normalizer, splitter = settings(tokenizer.normalizer), settings(tokenizer.pre_tokenizer) or {}
     is_byte_level = normalizer in (None, {"type": "NFC"}) and _splits_before_spaces(splitter)

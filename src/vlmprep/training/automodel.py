@@ -45,7 +45,7 @@ class ShardDataset:
         shard, start, end = self._places[index].tolist()
         key, members = self._read(shard, start, end)
         try:
-            return Example.decode(read_members(members, self._field_map)).to_inline()
+            return Example.open(read_members(members, self._field_map)).to_inline()
         except ValueError as error:
             raise ValueError(
                 f"{self._shards[shard]}/{key}: {error} "

@@ -1,6 +1,7 @@
 """The task-encoder config that puts vlmprep's Qwen-VL encoder into a Megatron-Bridge recipe."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from megatron.bridge.data.builders.energon import EnergonTaskEncoderConfig
@@ -39,9 +40,10 @@ class QwenVLEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
             )
 
     def build_task_encoder(self, dataset_config: Any) -> QwenVLTaskEncoder:
-        # Bridge's builder reads `dataset_kwargs` after this call. Its dataset.yaml would hide the timestamps.
-        if (EPath(dataset_config.path) / ".nv-meta" / CRUDE_CONFIG).is_file():
-            dataset_config.dataset_kwargs.setdefault("dataset_config", CRUDE_CONFIG)
+        # Bridge's builder reads these after this call. With dataset.yaml it would decode the pictures
+        # itself, and hide their times, transparency and damage.
+        dataset_config.dataset_kwargs.pop("image_decode_spec", None)
+        dataset_config.dataset_kwargs["dataset_config"] = EPath(Path(__file__).with_name(CRUDE_CONFIG))
         processor = AutoProcessor.from_pretrained(
             self.hf_processor_path, revision=self.hf_processor_revision, trust_remote_code=False
         )

@@ -2,18 +2,23 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any, ClassVar
 
+import yaml
 from megatron.energon import Batch, Cooker, Sample, TaskEncoder, stateless
+from megatron.energon.epathlib import EPath
 
 from vlmprep.budget import Budget
 from vlmprep.shards.codec import FIELD_MAP, StoredChat, read_members
 from vlmprep.tokens.families.family import Family
-from vlmprep.tokens.thinning import UNSTATED_FPS
+from vlmprep.tokens.thinning import UNSTATED_FPS, frames_to_train_on
 from vlmprep.training import CRUDE_CONFIG
 from vlmprep.training.example import Example
+from vlmprep.training.fitting import FittedExample, fit_example
 from vlmprep.training.metadata import batch_metadata, sample_metadata
+from vlmprep.training.picture import LazyPicture
 from vlmprep.training.processors import require_family
 from vlmprep.training.sequence import TokenSequence
 from vlmprep.training.skipping import Skip
@@ -45,7 +50,8 @@ class CookingTaskEncoder(TaskEncoder):  # type: ignore[misc]
     """Reads the crude samples that `CRUDE_CONFIG` gives as ChatSamples."""
 
     decoder = None
-    field_map: Mapping[str, str] = FIELD_MAP
+    field_map: Mapping[str, str] | None = None
+    """Unless it is set, that of each sample's dataset.yaml."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -53,7 +59,16 @@ class CookingTaskEncoder(TaskEncoder):  # type: ignore[misc]
 
     @stateless  # type: ignore[untyped-decorator]
     def cook(self, crude: dict[str, Any]) -> ChatSample:
-        return ChatSample(**sample_metadata(crude), **vars(read_members(crude, self.field_map)))
+        sources = crude.get("__sources__")  # Energon 6 has none.
+        field_map = self.field_map or (_field_map_of(str(sources[0].dataset_path)) if sources else FIELD_MAP)
+        return ChatSample(**sample_metadata(crude), **vars(read_members(crude, field_map)))
+
+
+@cache
+def _field_map_of(dataset: str) -> Mapping[str, str]:
+    config = EPath(dataset) / ".nv-meta" / "dataset.yaml"
+    field_map = yaml.safe_load(config.read_text()).get("field_map") if config.is_file() else None
+    return field_map if field_map and "conversation" in field_map else FIELD_MAP
 
 
 class ChatTaskEncoder(CookingTaskEncoder):
@@ -77,12 +92,14 @@ class ChatTaskEncoder(CookingTaskEncoder):
         example = Example.open(sample)
         if example.videos and not isinstance(sample, ChatSample):
             self._warn_of_timestamps()
-        budget = self.budget
-        if budget.max_num_images is not None and len(example.images) > budget.max_num_images:
-            raise _skip(sample, f"{len(example.images)} images, above max_num_images={budget.max_num_images}")
-        sequence = self._tokenize(sample, example).cut(budget.seq_length)
-        if not sequence.supervised.any():
-            raise _skip(sample, f"no answer token within seq_length={budget.seq_length}")
+        fitted = fit_example(example, self.processor, self.family, self.budget)
+        for picture in self._unused(example, fitted):
+            picture.pixels()  # Whether a sample is sound must not depend on the budget.
+        if fitted.overrun:
+            # Energon says nothing about a skipped sample.
+            logger.warning("Skipping %s: %s", sample.__key__, fitted.overrun)
+            raise Skip(fitted.overrun)
+        sequence = self._tokenize(fitted).cut(self.budget.seq_length)
         return EncodedSample(**sample_metadata(sample), sample_keys=[sample.__key__], sequences=[sequence])
 
     @stateless  # type: ignore[untyped-decorator]
@@ -96,14 +113,15 @@ class ChatTaskEncoder(CookingTaskEncoder):
         metadata = {field.name: getattr(batch, field.name) for field in fields(Batch)}
         return metadata | {"__keys__": batch.sample_keys} | batch.inputs
 
-    def _tokenize(self, sample: Any, example: Example) -> TokenSequence:
-        whole = tokenize(example.decoded(), self.processor, self.family, self.budget)
-        self._require_room(sample, whole.visual_tokens)
-        return whole
+    def _tokenize(self, fitted: FittedExample) -> TokenSequence:
+        return tokenize(fitted, self.processor, self.family)
 
-    def _require_room(self, sample: Any, visual_tokens: int) -> None:
-        if (limit := self.budget.max_visual_tokens) is not None and visual_tokens > limit:
-            raise _skip(sample, f"{visual_tokens} visual tokens, above max_visual_tokens={limit}")
+    def _unused(self, whole: Example, fitted: FittedExample) -> list[LazyPicture]:
+        most, patch = self.budget.max_num_frames, self.processor.video_processor.temporal_patch_size
+        videos = [v.only(frames_to_train_on(len(v.images), most, patch)) for v in fitted.example.videos]
+        used = [] if fitted.overrun else replace(fitted.example, videos=videos).pictures
+        sources = {id(picture.source) for picture in used}
+        return [picture for picture in whole.pictures if id(picture.source) not in sources]
 
     def _warn_of_timestamps(self) -> None:
         if not self._warned_of_timestamps:
@@ -114,9 +132,3 @@ class ChatTaskEncoder(CookingTaskEncoder):
                 UNSTATED_FPS,
                 CRUDE_CONFIG,
             )
-
-
-def _skip(sample: Any, reason: str) -> Exception:
-    # Energon says nothing about a skipped sample.
-    logger.warning("Skipping %s: %s", sample.__key__, reason)
-    return Skip(reason)

@@ -11,6 +11,7 @@ from vlmprep.budget import Budget
 from vlmprep.errors import UsageError
 from vlmprep.tokens.families.kimi_k25 import KimiK25
 from vlmprep.training.example import Example
+from vlmprep.training.fitting import fit_example
 from vlmprep.training.processors import require_family
 from vlmprep.training.sequence import IGNORE_LABEL, MEDIA_FIELDS, TokenSequence, media_tensors, pad
 from vlmprep.training.tokenizing import tokenize
@@ -34,17 +35,15 @@ def kimi_collate(
 ) -> dict[str, torch.Tensor]:
     """Collate examples in NeMo Automodel's form, one row each.
 
-    A collate can't skip, so of the budget only `seq_length` and `max_num_frames` apply.
+    Long ones are fitted. A collate can't skip, so the limits on images and visual tokens do not apply.
     `max_length` replaces `seq_length`, and pads every row to it.
     """
     family = require_family(processor, KimiK25)
-    budget = budget or Budget()
+    budget = replace(budget or Budget(), max_num_images=None, max_visual_tokens=None)
     if max_length is not None:
         budget = replace(budget, seq_length=max_length)
-    sequences = [
-        tokenize(Example.from_inline(example), processor, family, budget).cut(budget.seq_length)
-        for example in examples
-    ]
+    fitted = (fit_example(Example.from_inline(example), processor, family, budget) for example in examples)
+    sequences = [tokenize(each, processor, family).cut(budget.seq_length) for each in fitted]
     return kimi_batch(sequences, max_length, processor)
 
 

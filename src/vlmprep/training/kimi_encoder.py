@@ -10,7 +10,7 @@ from vlmprep.training.kimi_batches import kimi_batch
 
 
 class KimiTaskEncoder(ChatTaskEncoder):
-    """Gives the batches of `kimi_collate`, but skips the samples that are over budget. It does not pack."""
+    """Gives the batches of `kimi_collate`, but skips the samples that can't be fitted. It does not pack."""
 
     base_family = KimiK25
 

@@ -47,5 +47,5 @@ def _check_videos(example: Example) -> None:
     for video in example.videos:
         if not video.images:
             raise ValueError("A video has no frames. Decode it again, or exclude the sample.")
-        if len({frame.size for frame in video.images}) > 1:
+        if len({frame.unturned_size for frame in video.images}) > 1:
             raise ValueError("A video has frames of several sizes. Resize them to one.")

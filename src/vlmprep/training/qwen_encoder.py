@@ -8,11 +8,11 @@ from vlmprep.budget import Budget
 from vlmprep.errors import UsageError
 from vlmprep.tokens.families.qwen2_vl import Qwen25VL
 from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample
-from vlmprep.training.example import Example
+from vlmprep.training.fitting import FittedExample
 from vlmprep.training.metadata import sample_metadata
 from vlmprep.training.qwen_batches import packed_batch, padded_batch
 from vlmprep.training.qwen_pixels import can_defer
-from vlmprep.training.qwen_tokenizing import Outline
+from vlmprep.training.qwen_tokenizing import tokenize_to_bytes
 from vlmprep.training.sequence import TokenSequence
 
 
@@ -85,12 +85,10 @@ class QwenVLTaskEncoder(ChatTaskEncoder):
             widths[-1] += full_width - sum(widths)
         return packed_batch(sequences, widths, self.processor)
 
-    def _tokenize(self, sample: Any, example: Example) -> TokenSequence:
-        if not self._defers_pixels:
-            return super()._tokenize(sample, example)
-        outline = Outline(example, self.processor, self.family, self.budget)
-        self._require_room(sample, outline.visual_tokens)
-        return outline.with_pixels()
+    def _tokenize(self, fitted: FittedExample) -> TokenSequence:
+        if self._defers_pixels:
+            return tokenize_to_bytes(fitted, self.processor, self.family)
+        return super()._tokenize(fitted)
 
     def _width(self, length: int) -> int:
         width = length + -length % self.pad_to_multiple_of

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 import torch
 from transformers.image_processing_backends import TorchvisionBackend
 from transformers.image_utils import SizeDict
 
-from vlmprep.training.example import Picture, in_rgb
 from vlmprep.training.lazy_tensor import LazyTensor
+from vlmprep.training.picture import LazyPicture
 
 
 def can_defer(part: Any) -> bool:
@@ -25,7 +24,9 @@ def can_defer(part: Any) -> bool:
     )
 
 
-def resized_shape(part: Any, pictures: Sequence[Picture], bounds: dict[str, int] | None = None) -> torch.Size:
+def resized_shape(
+    part: Any, pictures: Sequence[LazyPicture], bounds: dict[str, int] | None = None
+) -> torch.Size:
     """The height and width that `part` gives an image or a video's frames. An empty batch costs no work."""
     width, height = pictures[0].size
     resized: torch.Tensor = part.resize(
@@ -40,11 +41,11 @@ def resized_shape(part: Any, pictures: Sequence[Picture], bounds: dict[str, int]
     return resized.shape[-2:]
 
 
-def resized_bytes(part: Any, pictures: Sequence[Picture], shape: torch.Size) -> torch.Tensor:
+def resized_bytes(part: Any, pictures: Sequence[LazyPicture], shape: torch.Size) -> torch.Tensor:
     """One picture at a time and with colours last, which is how both Pillow and torch are fastest."""
     result, size = torch.empty(len(pictures), *shape, 3, dtype=torch.uint8), SizeDict(*shape)
     for place, picture in zip(result, pictures, strict=True):
-        pixels = torch.from_numpy(np.array(in_rgb(picture)))[None].permute(0, 3, 1, 2)
+        pixels = torch.from_numpy(picture.pixels())[None].permute(0, 3, 1, 2)
         place.copy_(TorchvisionBackend.resize(part, pixels, size, part.resample)[0].permute(1, 2, 0))
     return result.flatten()
 

@@ -11,8 +11,8 @@ import torch
 from vlmprep.budget import Budget
 from vlmprep.tokens.families.family import ChatFormat, Family
 from vlmprep.tokens.thinning import UNSTATED_FPS, frames_to_train_on
-from vlmprep.training.example import Example, TimedFrames
-from vlmprep.training.prompt import render_prompt
+from vlmprep.training.example import TimedFrames
+from vlmprep.training.fitting import FittedExample
 from vlmprep.training.sequence import MEDIA_FIELDS, MediaItem, TokenSequence
 from vlmprep.training.supervision import supervised_mask
 
@@ -21,28 +21,19 @@ _TICKS_PER_SECOND = 1000
 
 
 def tokenize(
-    example: Example,
-    processor: Any,
-    family: type[Family],
-    budget: Budget,
-    *,
-    prompt: str | None = None,
-    only_text: bool = False,
+    fitted: FittedExample, processor: Any, family: type[Family], *, only_text: bool = False
 ) -> TokenSequence:
-    """The whole sequence, before any cut. Raises ValueError for an example that can't be trained on.
-
-    With `only_text`, the pictures are neither resized nor normalised.
-    """
-    prompt = prompt or render_prompt(example, processor, family.chat)
+    """The whole sequence, before any cut. With `only_text`, pictures are neither resized nor normalised."""
+    example, budget = fitted.example, fitted.budget
     steps = dict.fromkeys(["do_resize", "do_rescale", "do_normalize"] if only_text else [], False)
     bounds = {"size": image_bounds(processor, budget)} if family.takes_pixel_bounds else {}
     patch = processor.video_processor.temporal_patch_size
     choices = [frames_to_train_on(len(v.images), budget.max_num_frames, patch) for v in example.videos]
-    videos = [_pick(video, chosen) for video, chosen in zip(example.videos, choices, strict=True)]
+    videos = [video.only(chosen) for video, chosen in zip(example.videos, choices, strict=True)]
     output = processor(
-        text=[prompt],
-        images=example.images or None,
-        videos=[video.images for video in videos] or None,
+        text=[fitted.prompt],
+        images=[image.image() for image in example.images] or None,
+        videos=[[frame.image() for frame in video.images] for video in videos] or None,
         images_kwargs=steps | bounds,
         videos_kwargs=steps | {"do_sample_frames": False, "video_metadata": list(map(_metadata, videos))},
         add_special_tokens=False,
@@ -65,10 +56,6 @@ def tokenize(
     video_grids = [math.ceil(len(chosen) / patch) if family.pools_frames else 1 for chosen in choices]
     grid_counts = {"image": [1] * len(example.images), "video": video_grids}
     return TokenSequence(ids, supervised, _locate_media(output, grid_counts, processor, family.chat), seconds)
-
-
-def _pick(video: TimedFrames, indices: list[int]) -> TimedFrames:
-    return TimedFrames([video.images[i] for i in indices], [video.timestamps[i] for i in indices])
 
 
 def image_bounds(processor: Any, budget: Budget) -> dict[str, int]:

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vlmprep.tokens.arrays import Bools, Ints
-from vlmprep.tokens.facts import first_alike
+from vlmprep.tokens.arrays import Bools, Ints, first_alike
 from vlmprep.validate.findings import Check, Findings
 
 

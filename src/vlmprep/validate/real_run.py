@@ -229,24 +229,16 @@ def _trial(request: dict[str, Any], folder: Path, python: StrPath) -> list[dict[
     return lines + [{"fault": "loader_died", "reason": last_words}] * bool(done.returncode)
 
 
-def _is_never_decoded(predicted: Judged, row: int) -> bool:
-    """Our encoders skip a sample that is over budget before they could find a picture damaged."""
-    return (
-        predicted.setup.target.encoder == "vlmprep"
-        and predicted.outcomes.problems[row] == Problem.UNDECODABLE_IMAGE.bit
-    )
-
-
 def _difference(predicted: Judged, row: int, seen: dict[str, Any] | None) -> str:
     expected = _OUTCOMES.get(Verdict(predicted.outcomes.verdict[row]), "delivered")
     if seen is None:
         return "It never came out of the loader."
-    if seen["outcome"] == "skipped" and _is_never_decoded(predicted, row):
-        return ""
     if seen["outcome"] != expected:
         return f"It was {seen['outcome']}, not {expected}. {seen['reason']}".strip()
-    # A cut changes the counts. The outcome is then all that is compared.
-    if expected != "delivered" or predicted.outcomes.problems[row] & _CUT:
+    # The counts for a trainer's own encoder are those before its cut.
+    if expected != "delivered" or (
+        predicted.outcomes.problems[row] & _CUT and not predicted.rules.fits_samples
+    ):
         return ""
     counts = ((name, int(predicted.counts[name][row]), seen[name]) for name in TOKEN_COUNTS)
     wrong = [f"{name} was {real}, not {ours}" for name, ours, real in counts if real not in (None, ours)]

@@ -26,7 +26,7 @@ def choose_samples(judged: Judged, rows: Ints, options: RealRunOptions) -> tuple
     measures = [
         *judged.counts.values(),
         -judged.costs.length,
-        images.totals(stretch, images.count)[0] // np.maximum(images.count, 1),
+        images.total(stretch) // np.maximum(images.count, 1),
     ]
     delivered = rows[judged.outcomes.verdict[rows] < Verdict.DROPPED]
     extremes = [delivered[values[delivered].argmax()] for values in measures if len(delivered)]

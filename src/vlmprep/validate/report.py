@@ -16,7 +16,7 @@ from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.scan import empty_scan, scan_all
 from vlmprep.dataset.setup import Setup, open_setup
 from vlmprep.dataset.tables import full_names, joined, scan_jobs, without_excluded
-from vlmprep.dataset.verdicts import by_verdict, causes
+from vlmprep.dataset.verdicts import by_verdict, causes, with_recipes_encoder
 from vlmprep.errors import UsageError
 from vlmprep.media.images import Depth
 from vlmprep.options.commands import Validate
@@ -83,6 +83,7 @@ def validate(options: Validate) -> Validation:
         "samples": len(judged),
         **setup.to_json(),
         "verdicts": by_verdict(judged.outcomes.verdict),
+        "recipe_encoder": with_recipes_encoder(judged),
         "errors": sum(len(group) for group in groups if group.severity == ERROR),
         "warnings": sum(len(group) for group in groups if group.severity == WARNING),
         "checked": {
@@ -139,6 +140,8 @@ def _scan(
 def _sample_findings(judged: Judged, details: Details) -> Iterator[Findings]:
     with_details = {code for _, code in details}
     for problem, verdict, rows in causes(judged.outcomes, judged.rules):
+        if verdict is Verdict.FITTED:
+            continue
         found = {}
         if problem.code in with_details:
             keys = judged.table["key"].take(rows).to_pylist()

@@ -2,15 +2,18 @@
 import importlib
 import json
 import sys
+from itertools import islice
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
+from megatron.energon import WorkerConfig, get_loader, get_val_dataset
+from PIL import Image
 
 from tests.factories.energon import chat, members
-from tests.factories.images import jpeg
+from tests.factories.images import encode, jpeg
 from tests.training.manual import run_example_under
 from tests.training.samples import SMALL, batch_of, dataset, mixed_samples, small, sort_lines, trial_request
 from vlmprep.errors import UsageError
@@ -82,12 +85,30 @@ def test_the_manuals_config_gives_true_timestamps_through_bridges_builder(
     assert "<7.5 seconds>" in processor_of("qwen3-vl").tokenizer.decode(next(loader(config))["input_ids"][0])
 
 
-def test_bridges_own_samples_give_the_same_pixels_and_a_warning(config, tmp_path, processor_of, caplog):
-    sample = mixed_samples()["both"]
-    settings = config({"both": sample})
+def test_another_tools_shards_need_no_file_of_ours(config, tmp_path, processor_of, caplog):
+    sound = jpeg(320, 240)
+    samples = {
+        "garbled": {"png": sound[: len(sound) // 2] + sound[len(sound) // 2 + 900 :]},
+        "sideways": {"png": jpeg(128, 64, orientation=6)},
+        "clear": {"png": encode(Image.new("RGBA", (64, 64)), "PNG")},
+    }
+    settings = config(
+        {key: own | {"json": json.dumps(chat("<image>", "A")).encode()} for key, own in samples.items()}
+    )
     (tmp_path / ".nv-meta" / "crude.yaml").unlink()
-    batch = next(loader(settings))
-    direct = batch_of(QwenVLTaskEncoder(processor_of("qwen3-vl"), SMALL), sample)
+    (tmp_path / ".nv-meta" / "dataset.yaml").write_text("field_map: {imgs: png, conversation: json}")
+    batches = {batch["__keys__"][0]: batch["visual_inputs"] for batch in islice(loader(settings), 6)}
+    assert set(batches) == {"sideways", "clear"}
+    assert batches["sideways"].image_grid_thw.tolist() == [[1, 8, 4]]
+    assert batches["clear"].pixel_values.min() == 1
+
+
+def test_bridges_own_samples_give_the_same_pixels_and_a_warning(tmp_path, processor_of, caplog):
+    sample, encoder = mixed_samples()["both"], QwenVLTaskEncoder(processor_of("qwen3-vl"), SMALL)
+    workers = WorkerConfig(rank=0, world_size=1, num_workers=0)
+    options = {"split_part": "train", "batch_size": 1, "task_encoder": encoder, "worker_config": workers}
+    (batch,) = get_loader(get_val_dataset(dataset(tmp_path, {"both": sample}), **options))
+    direct = batch_of(encoder, sample)
     torch.testing.assert_close(vars(batch["visual_inputs"]), vars(direct["visual_inputs"]), rtol=0, atol=0)
     assert "<0.2 seconds>" in processor_of("qwen3-vl").tokenizer.decode(batch["input_ids"][0])
     assert "crude.yaml" in caplog.text

@@ -19,6 +19,8 @@ from megatron.core.models.common.embeddings import rope_utils
 from megatron.core.transformer.moe import moe_utils
 from packaging.version import Version
 
+from tests.conformance.inside.cpu_layers import LAYERS
+
 _ABSENT = ("transformer_engine", "diffusers", "modelopt")
 _ARCHITECTURES = {
     r"Qwen2\.5": "Qwen2_5_VL",
@@ -117,6 +119,7 @@ def import_recipes():
     for name, value in list(vars(layers).items()):
         if re.match("TE[A-Z]", name) and not isinstance(value, type):
             setattr(layers, name, type(name, (), {}))
+    vars(layers).update(LAYERS)
 
     for name in (
         "permute",

@@ -22,31 +22,48 @@ def through_the_launcher(command):
     config = getattr(recipes, words[1])()
     if "--dataset" in words:
         config.dataset = build_dataset_config(config, "energon")
-    return process_config_with_overrides(config, cli_overrides=[word for word in words if "=" in word])
+    step = words[words.index("--step_func") + 1]
+    module = importlib.import_module(
+        f"megatron.bridge.{'models.qwen_vl' if 'qwen' in step else 'training'}.{step}"
+    )
+    overrides = [word for word in words if "=" in word]
+    return process_config_with_overrides(config, cli_overrides=overrides), module.forward_step
 
 
 def through_its_own_file(code, overrides):
-    started = []
+    calls = []
     for loop in ("finetune", "pretrain"):
         module = importlib.import_module(f"megatron.bridge.training.{loop}")
-        setattr(module, loop, lambda config, step: started.append(config))
+        setattr(module, loop, lambda *given: calls.append(given))
     sys.argv[1:] = overrides
     exec(code, {})
-    return started[0]
+    return calls[0]
 
 
-def configured(launch):
-    from megatron.bridge.data.base import DatasetBuildContext
-    from megatron.bridge.data.builders import energon
+def started(launch):
+    """The config and the step function that training would start with."""
     from megatron.bridge.training.config import runtime_config_update
 
     os.environ.pop("CUDA_DEVICE_MAX_CONNECTIONS", None)  # An earlier recipe may have set it.
     os.environ["WORLD_SIZE"] = str(launch["gpus"])
     if launch["recipe_code"]:
-        config = through_its_own_file(launch["recipe_code"], launch["overrides"])
+        config, step = through_its_own_file(launch["recipe_code"], launch["overrides"])
     else:
-        config = through_the_launcher(launch["command"])
+        config, step = through_the_launcher(launch["command"])
     runtime_config_update(config)
+    return config, step
+
+
+def batches_of(config):
+    from megatron.bridge.data.base import DatasetBuildContext
+    from megatron.bridge.data.builders.energon import EnergonDatasetBuilder
+
+    config.dataset.num_workers = 0
+    return EnergonDatasetBuilder(config.dataset).build(DatasetBuildContext(1, 0, 0))[0]
+
+
+def configured(launch):
+    config, _ = started(launch)
     dataset = config.dataset
     reached = {name: getattr(dataset.task_encoder, name, None) for name in LIMITS} | {
         "seq_length": dataset.seq_length,
@@ -54,11 +71,15 @@ def configured(launch):
         "path": dataset.path,
         "encoder": type(dataset.task_encoder).__name__,
         "train_iters": config.train.train_iters,
+        "folders": [config.checkpoint.save, config.checkpoint.load, config.logger.tensorboard_dir],
+        "saves": bool(config.checkpoint.save_interval),
+        "evaluates": bool(dataset.do_validation and config.validation.eval_iters)
+        and 0 < config.validation.eval_interval <= config.train.train_iters,
+        "freezes": getattr(config.model, "freeze_language_model", False),
+        "caps_patches": getattr(config.model, "vision_cuda_graph_impl", None) not in (None, "none"),
     }
     if launch.get("load"):
-        dataset.num_workers = 0
-        train, _, _ = energon.EnergonDatasetBuilder(dataset).build(DatasetBuildContext(1, 0, 0))
-        reached["supervised"] = int(next(train)["loss_mask"].sum())
+        reached["supervised"] = int(next(batches_of(config))["loss_mask"].sum())
     return reached
 
 
@@ -69,5 +90,6 @@ def attempt(launch):
         return {"error": f"{launch['recipe']}: {error!r}"}
 
 
-with open(sys.argv[1]) as file:
-    print(json.dumps([attempt(launch) for launch in json.load(file)]))
+if __name__ == "__main__":
+    with open(sys.argv[1]) as file:
+        print(json.dumps([attempt(launch) for launch in json.load(file)]))

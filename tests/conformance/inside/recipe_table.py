@@ -46,6 +46,7 @@ def describe(function, names):
         r"on (\d+) (\w+) GPUs", function.__doc__
     )
     tensor, context = model.tensor_model_parallel_size, model.context_parallel_size
+    experts = (model.expert_tensor_parallel_size or tensor) * model.expert_model_parallel_size
     limits = {name: getattr(dataset.task_encoder, name, None) for name in LIMITS}
     limits |= {"seq_length": dataset.seq_length, "packing_buffer_size": dataset.packing_buffer_size}
     graphs = ("cuda_graph_impl", "vision_cuda_graph_impl")
@@ -55,6 +56,7 @@ def describe(function, names):
         "encoder": "bridge-inkling" if "Inkling" in path else ENCODERS[type(dataset.task_encoder).__name__],
         "gpus": machine[1],
         "gpus_per_node": 4 if machine[2].lower().startswith("gb") else 8,
+        "gpu_multiple": model.pipeline_model_parallel_size * math.lcm(tensor * context, experts),
         "data_parallel": int(machine[1]) // (tensor * context * model.pipeline_model_parallel_size),
         "pipeline_stages": model.pipeline_model_parallel_size,
         "context_parallel": context,
@@ -66,6 +68,12 @@ def describe(function, names):
         "micro_batch_size": config.train.micro_batch_size,
         "loader_workers": dataset.num_workers,
         "warmup_iters": config.scheduler.lr_warmup_iters,
+        "save_interval": config.checkpoint.save_interval or 0,
+        **{
+            name: getattr(config.train, name) or getattr(config.validation, name) or 0
+            for name in ("eval_interval", "eval_iters")
+        },
+        "freezes_language_model": int(getattr(model, "freeze_language_model", False)),
         "cuda_graphs": " ".join(name for name in graphs if getattr(model, name, None) not in (None, "none")),
         "limits": " ".join(f"{name}={value}" for name, value in limits.items() if value),
     }

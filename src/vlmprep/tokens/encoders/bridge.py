@@ -162,6 +162,7 @@ class BridgeQwen(BridgeHF):
         "max_visual_tokens",
         "packing_buffer_size",
     )
+    default_limits: ClassVar = {"max_num_images": 10, "max_visual_tokens": 16384}
     unaffected_by = (Problem.MEDIA_IN_ANSWER,)
 
     @staticmethod
@@ -191,6 +192,8 @@ class BridgeQwen(BridgeHF):
 
     def price_videos(self, videos: Media, budget: Budget) -> Prices:
         prices = super().price_videos(videos, budget)
+        if self.loads_processor_as not in self.family.processor_classes:
+            prices = replace(prices, problems=prices.problems | Problem.VIDEO_CRASHES_MODEL.bit)
         if not self._checks_apart(budget):
             return prices
         kept = np.minimum(videos["frames"], self._most_frames(budget))

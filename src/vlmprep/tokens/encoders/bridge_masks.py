@@ -35,8 +35,10 @@ def _patterns(turn_start: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
 
 
 class BridgePrompts(TemplatePrompts):
-    def _as_masked(self, counts: TextCounts, conversation: Conversation, turns: list[str]) -> TextCounts:
-        if not turns:
+    def _completed(
+        self, counts: TextCounts, conversation: Conversation, texts: list[str], lengths: list[int]
+    ) -> TextCounts:
+        if not (turns := texts[1:]):
             # A template that marks answers gives an empty mask, which is not refused.
             unanswered = counts.text_problems & Problem.NO_ANSWER.bit and self.template.marks_answers
             if unanswered and not _Search(self, conversation).text_holds_marker():

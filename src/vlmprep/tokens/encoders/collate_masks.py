@@ -8,13 +8,11 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from os.path import commonprefix
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from vlmprep.chat import Conversation, strings_in
+from vlmprep.tokens.counter import TokenCounter
 from vlmprep.tokens.families.collated import CollatedChat
-
-if TYPE_CHECKING:
-    from vlmprep.tokens.tokenizer import TokenCounter
 
 Span = tuple[int, int]
 
@@ -36,7 +34,7 @@ class MaskSearch:
     """Tokens are held as a string with a character for each, so that runs of them can be searched for."""
 
     def __init__(
-        self, chat: CollatedChat, counter: "TokenCounter", conversation: Conversation, prompt: str
+        self, chat: CollatedChat, counter: TokenCounter, conversation: Conversation, prompt: str
     ) -> None:
         self._chat, self._counter, self._conversation = chat, counter, conversation
         self._characters: dict[object, str] = {}

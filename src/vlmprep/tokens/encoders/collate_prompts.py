@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from vlmprep.chat import Conversation, parts_of, split_at_tags, text_of
 from vlmprep.problems import Problem
+from vlmprep.tokens.counter import TokenCounter
 from vlmprep.tokens.encoders.collate_masks import MaskSearch, Span
 from vlmprep.tokens.facts import TextCounts
 from vlmprep.tokens.families.collated import CollatedFamily, Video
@@ -15,9 +16,6 @@ from vlmprep.tokens.prompt import ABOUT_TEMPLATE, Countable, Prompts
 from vlmprep.tokens.skeletons import Outline, Skeletons
 from vlmprep.tokens.template import ChatTemplate, blocks_of
 from vlmprep.tokens.turn_checks import after_reasoning, loss_faults, omissions, survey_turns
-
-if TYPE_CHECKING:
-    from vlmprep.tokens.tokenizer import TokenCounter
 
 _PLAIN_ROLES = re.compile("(?:system )?(?:user assistant )+")
 _MERGE_REACH = 2  # Characters of an answer that decide whether it merges with the marker before it.
@@ -37,7 +35,7 @@ class CollatePrompts(Prompts):
     In a plain one the search differs from the answers by constants, so that counting words is enough.
     """
 
-    def __init__(self, family: CollatedFamily, template: ChatTemplate, counter: "TokenCounter") -> None:
+    def __init__(self, family: CollatedFamily, template: ChatTemplate, counter: TokenCounter) -> None:
         self._family, self._chat, self._template, self._counter = family, family.chat, template, counter
         self._video_text = family.video_text([0.0] * family.temporal_patch)
         ends = (self._chat.answer_end, *self._chat.other_ends)

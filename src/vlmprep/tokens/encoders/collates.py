@@ -1,7 +1,7 @@
 """Megatron-Bridge's encoders for other families than Qwen. Their only limit is the sequence length."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from vlmprep.budget import Budget
 from vlmprep.problems import Problem, Verdict
 from vlmprep.tokens.arrays import Bools, Ints
 from vlmprep.tokens.costs import Costs, Prices, flag_where
+from vlmprep.tokens.counter import TokenCounter
 from vlmprep.tokens.encoders.bridge import BridgeHF
 from vlmprep.tokens.encoders.collate_prompts import CollatePrompts
 from vlmprep.tokens.encoders.rules import (
@@ -25,9 +26,6 @@ from vlmprep.tokens.families.collated import CollatedFamily, Video
 from vlmprep.tokens.prompt import Prompts
 from vlmprep.tokens.template import ChatTemplate
 
-if TYPE_CHECKING:
-    from vlmprep.tokens.tokenizer import TokenCounter
-
 _UNMASKABLE = (Problem.FRAMES_REFUSED, Problem.TURN_MARKER_IN_TEXT, Problem.ANSWERS_UNCLEAR)
 
 
@@ -42,7 +40,7 @@ class ModelCollate(Rules):
     limits = ("seq_length",)
     family: CollatedFamily
 
-    def prompts_with(self, template: ChatTemplate, counter: "TokenCounter") -> Prompts:
+    def prompts_with(self, template: ChatTemplate, counter: TokenCounter) -> Prompts:
         return CollatePrompts(self.family, template, counter)
 
     def _in_answers(self, media: Media, token: str, tokens: Ints, markup: Ints | int) -> Ints:

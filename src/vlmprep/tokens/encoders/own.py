@@ -1,6 +1,7 @@
 """The encoders of `vlmprep.training`."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from vlmprep.budget import Budget
 from vlmprep.problems import Problem
 from vlmprep.tokens.arrays import Ints
 from vlmprep.tokens.costs import Costs, Prices, flag_where
+from vlmprep.tokens.encoders.own_prompts import OwnPrompts
 from vlmprep.tokens.encoders.rules import (
     UNCOLLATABLE,
     UNREADABLE,
@@ -29,12 +31,16 @@ class OwnEncoder(Rules):
     name = "vlmprep"
     trainer = f"vlmprep {__version__}"
     bridge_config = "vlmprep.training.QwenVLEncoderConfig"
+    prompts = OwnPrompts
     limits = tuple(Budget.__dataclass_fields__)
+    fits_samples = True
+    unaffected_by = (Problem.MEDIA_MOVED, Problem.EXIF_ROTATION, Problem.TRANSPARENCY, Problem.SIXTEEN_BIT)
 
     def price_images(self, images: Media, budget: Budget) -> Prices:
-        tokens = self.family.image_tokens(
-            images["width"], images["height"], budget.min_pixels, budget.max_pixels
-        )
+        size = images["width"], images["height"]
+        tokens = self.family.image_tokens(*size, budget.min_pixels, budget.max_pixels)
+        if (small := images.fields.get("stays_small")) is not None and small.any():
+            tokens = np.where(small, self.family.image_tokens(*size, None, budget.max_pixels), tokens)
         return Prices(tokens, flag_where(tokens == 0, Problem.EXTREME_ASPECT_RATIO))
 
     def frame_times(self, frames: int, times_ms: bytes | None, budget: Budget) -> list[float]:
@@ -44,17 +50,23 @@ class OwnEncoder(Rules):
             for index in _frames_to_train_on(frames, budget.max_num_frames, self.family.temporal_patch)
         ]
 
+    @cached_property
+    def _timed(self) -> Callable[[int, bytes | None, Budget], tuple[int, int]]:
+        """The frames that the model gets of a clip, and the tokens of their markup."""
+
+        @lru_cache(maxsize=100_000)
+        def timed(frames: int, times_ms: bytes | None, budget: Budget) -> tuple[int, int]:
+            seconds = self.frame_times(frames, times_ms, budget)
+            return len(seconds), self.markup_tokens(seconds)
+
+        return timed
+
     def price_videos(self, videos: Media, budget: Budget) -> Prices:
         stored = videos["frames"]
-        known: dict[tuple[int, bytes | None], tuple[int, int]] = {}
-        clips = list(zip(stored.tolist(), videos.times_ms, strict=True))
-        for clip in clips:
-            if clip not in known:
-                seconds = self.frame_times(*clip, budget)
-                known[clip] = len(seconds), self.markup_tokens(seconds)
-        frames, markup = np.array([known[clip] for clip in clips], np.int64).reshape(-1, 2).T
+        clips = [self._timed(*clip, budget) for clip in zip(stored.tolist(), videos.times_ms, strict=True)]
+        frames, markup = np.array(clips, np.int64).reshape(-1, 2).T
         tokens = self.family.video_tokens(frames, videos["width"], videos["height"])
-        thinned = exceeds(stored, budget.max_num_frames, Problem.FRAMES_CUT)
+        thinned = exceeds(stored, budget.max_num_frames, Problem.FRAMES_THINNED)
         return Prices(tokens, video_problems(videos, stored, tokens) | thinned, markup)
 
     def overruns(self, costs: Costs, budget: Budget) -> Ints:
@@ -67,9 +79,7 @@ class OwnEncoder(Rules):
 
     def stops(self, budget: Budget) -> list[Stop]:
         return (
-            raising(*UNREADABLE)
-            + skipping(Problem.TOO_MANY_IMAGES)
-            + raising(Problem.UNKNOWN_ROLE, *UNCOLLATABLE, Problem.CONTROL_TOKEN, Problem.UNUSED_MEDIA)
-            + raising(Problem.MEDIA_IN_ANSWER)
-            + skipping(Problem.TOO_MANY_VISUAL_TOKENS, Problem.ANSWER_BEYOND_LENGTH)
+            raising(*UNREADABLE, Problem.DAMAGED_IMAGE, Problem.UNKNOWN_ROLE, *UNCOLLATABLE)
+            + raising(Problem.CONTROL_TOKEN, Problem.UNUSED_MEDIA, Problem.MEDIA_IN_ANSWER)
+            + skipping(Problem.TOO_MANY_IMAGES, Problem.TOO_MANY_VISUAL_TOKENS, Problem.ANSWER_BEYOND_LENGTH)
         )

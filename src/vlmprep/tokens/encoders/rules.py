@@ -4,23 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from vlmprep.budget import Budget
 from vlmprep.chat import plain_content
-from vlmprep.problems import Problem, Verdict, problems_in
-from vlmprep.tokens.arrays import Bools, Ints
+from vlmprep.problems import Problem, Verdict, mask_of, problems_in
+from vlmprep.tokens.arrays import Bools, Ints, distinct
 from vlmprep.tokens.costs import Costs, Prices, add_up, flag_where
-from vlmprep.tokens.facts import Media, Samples, distinct
+from vlmprep.tokens.counter import TokenCounter
+from vlmprep.tokens.facts import Media, Samples
 from vlmprep.tokens.families.family import Family
 from vlmprep.tokens.prompt import Prompts, TemplatePrompts
 from vlmprep.tokens.releases import WITH_BRIDGE, Release
 from vlmprep.tokens.template import ChatTemplate
-
-if TYPE_CHECKING:
-    from vlmprep.tokens.tokenizer import TokenCounter
 
 Stop = tuple[Problem, Verdict]
 
@@ -86,6 +84,10 @@ class Rules(ABC):
     prompts: ClassVar[type[TemplatePrompts]] = TemplatePrompts
     limits: ClassVar[tuple[str, ...]]
     """The budget's fields that this encoder obeys."""
+    default_limits: ClassVar[dict[str, int]] = {}
+    """Those that it has unless the user says, where `Budget` has none."""
+    fits_samples: ClassVar[bool] = False
+    """Whether it fits a sample that is over budget while it loads it."""
     pads_to_multiple_of: ClassVar[int | None] = 128
     """None if every batch is padded to `seq_length`."""
     unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED,)
@@ -96,7 +98,7 @@ class Rules(ABC):
         self.family = family
         self._count_text = lru_cache(maxsize=100_000)(count_text)
 
-    def prompts_with(self, template: ChatTemplate, counter: "TokenCounter") -> Prompts:
+    def prompts_with(self, template: ChatTemplate, counter: TokenCounter) -> Prompts:
         return self.prompts(self.family.chat, template, counter, self.arrange)
 
     @staticmethod
@@ -156,7 +158,7 @@ class Rules(ABC):
 
     def judge(self, costs: Costs, budget: Budget) -> Outcomes:
         stops = self.stops(budget)
-        ignored = sum(problem.bit for problem in self.unaffected_by)
+        ignored = mask_of(self.unaffected_by)
         fatal = sum(p.bit for p, verdict in stops if verdict is Verdict.DROPPED and p not in _ABOUT_LENGTH)
 
         def decide(mask: int) -> tuple[int, int]:

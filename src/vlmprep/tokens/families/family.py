@@ -126,6 +126,11 @@ class Family(ABC):
         """Whether a processor folder with this class, image config and chat template is the family's."""
         return processor_class in cls.processor_classes
 
+    @classmethod
+    def trainers_encoder(cls) -> str:
+        """The usual one of those that a trainer brings along."""
+        return next(name for name in cls.encoders if name != "vlmprep")
+
     @abstractmethod
     def image_tokens(
         self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None

@@ -41,7 +41,7 @@ class Qwen25VL(Family):
     processor_classes: ClassVar[tuple[str, ...]] = ("Qwen2_5_VLProcessor",)
     hub_id = r"Qwen2\.5-VL"
     published: ClassVar[tuple[Config, Config]] = _PUBLISHED, _PUBLISHED
-    encoders: ClassVar[tuple[str, ...]] = ("bridge-qwen", "bridge-hf", "vlmprep")
+    encoders: ClassVar[tuple[str, ...]] = ("vlmprep", "bridge-qwen", "bridge-hf")
     usual_model: ClassVar[str | None] = "Qwen/Qwen2.5-VL-7B-Instruct"
     own_encoder = "QwenVLTaskEncoder"
     takes_pixel_bounds = True
@@ -122,6 +122,6 @@ class Qwen2VL(Qwen25VL):
     name = "Qwen2-VL"
     processor_classes = ("Qwen2VLProcessor",)
     hub_id = "Qwen2-VL"
-    encoders = ("bridge-qwen", "vlmprep")
+    encoders = ("vlmprep", "bridge-qwen")
     usual_model = None
     boxes = THOUSANDTHS

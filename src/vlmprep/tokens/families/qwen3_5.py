@@ -37,7 +37,7 @@ class Qwen35(Qwen3VL):
 
     name = "Qwen3.5"
     hub_id = r"Qwen3\.[56]"
-    encoders = ("bridge-hf", "bridge-qwen", "vlmprep")
+    encoders = ("vlmprep", "bridge-hf", "bridge-qwen")
     usual_model = "Qwen/Qwen3.5-9B"
     chat = replace(Qwen3VL.chat, template=CONTENT_MACRO + _TEMPLATE)
     # Processor folders of these families differ in little but their templates.

@@ -18,7 +18,7 @@ class CollateEncoder(CookingTaskEncoder):
 
     @stateless  # type: ignore[untyped-decorator]
     def encode_sample(self, sample: ChatSample) -> dict[str, Any]:
-        return Example.decode(sample).to_inline()
+        return Example.open(sample).to_inline()
 
     @stateless  # type: ignore[untyped-decorator]
     def batch(self, examples: list[dict[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The launch that `vlmprep train-command` prints."""

@@ -1,0 +1,95 @@
+"""An example as it fits the budget, by the same plan that `stats` counts with."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import transformers
+
+from vlmprep.budget import Budget
+from vlmprep.problems import Problem
+from vlmprep.tokens.costs import Costs
+from vlmprep.tokens.counter import TokenCounter
+from vlmprep.tokens.encoders.own import OwnEncoder
+from vlmprep.tokens.facts import ImageFacts, Samples, VideoFacts, pack_times
+from vlmprep.tokens.families.family import Family, Processing
+from vlmprep.tokens.fitting import fit_conversation, is_within
+from vlmprep.tokens.prompt import TemplatePrompts
+from vlmprep.tokens.releases import Release
+from vlmprep.tokens.template import ChatTemplate
+from vlmprep.tokens.thinning import evenly_spread
+from vlmprep.training.example import Example, TimedFrames
+from vlmprep.training.prompt import render_prompt
+
+
+@dataclass(frozen=True)
+class FittedExample:
+    example: Example
+    prompt: str
+    budget: Budget
+    """With the pixel bounds that the processor is to be called with."""
+    overrun: str
+    """Why it is over budget even so. Empty if it is not."""
+
+
+@lru_cache(maxsize=4)
+def _counting(processor: Any, family: type[Family]) -> tuple[OwnEncoder, TemplatePrompts]:
+    release, tokenizer = Release.parse(transformers.__version__), processor.tokenizer
+    settings = processor.image_processor.to_dict(), processor.video_processor.to_dict()
+    counter = TokenCounter(
+        lambda text: tokenizer.encode(text, add_special_tokens=False, verbose=False),
+        tokenizer.added_tokens_encoder,
+        by_word=False,
+    )
+    rules = OwnEncoder(family(Processing(*settings, release)), counter.count)
+    template = ChatTemplate(processor.chat_template, tokenizer.special_tokens_map, release)
+    return rules, TemplatePrompts(rules.family.chat, template, counter, rules.arrange)
+
+
+def fit_example(whole: Example, processor: Any, family: type[Family], budget: Budget) -> FittedExample:
+    """Decodes nothing. Raises ValueError for an example that no budget would let through."""
+    prompt, (rules, prompts) = render_prompt(whole, processor, family.chat), _counting(processor, family)
+    images = [ImageFacts(*image.unturned_size).with_boxes(image.box_grid) for image in whole.images]
+    videos = list(map(_facts, whole.videos))
+    costs = rules.costs(Samples.of(images, videos, prompts.count(whole.conversation, images, videos)), budget)
+    if costs.problems[0] & Problem.EXTREME_ASPECT_RATIO.bit:
+        raise ValueError(f"{Problem.EXTREME_ASPECT_RATIO.message} {Problem.EXTREME_ASPECT_RATIO.fix}")
+    if is_within(costs, rules, budget)[0]:
+        return FittedExample(whole, prompt, budget, "")
+
+    fitted = fit_conversation(whole.conversation, images, videos, prompts, rules, budget)
+    sizes, kept = fitted.images, fitted.samples.images
+    overrun = _overrun(rules.costs(fitted.samples, budget), rules, budget)
+    if len(sizes) and kept["stays_small"].any():
+        # The processor takes one min_pixels for all, so those that it is to hold for are enlarged here.
+        enlarged = zip(*(side.tolist() for side in rules.image_sizes(kept, budget)), strict=True)
+        sizes = [a if small else b for a, b, small in zip(sizes, enlarged, kept["stays_small"], strict=True)]
+        budget = replace(budget, min_pixels=None)
+    example = Example(
+        fitted.conversation,
+        [image.at(size) for image, size in zip(whole.images, sizes, strict=False)],
+        [_within(video, *shape) for video, shape in zip(whole.videos, fitted.videos, strict=False)],
+    )
+    return FittedExample(example, render_prompt(example, processor, family.chat), budget, overrun)
+
+
+def _facts(video: TimedFrames) -> VideoFacts:
+    count = len(video.images)
+    return VideoFacts(*video.images[0].unturned_size, count, count, pack_times(video.timestamps))
+
+
+def _within(video: TimedFrames, width: int, height: int, frames: int) -> TimedFrames:
+    video = video.only(evenly_spread(len(video.images), frames))
+    return replace(video, images=[frame.at((width, height)) for frame in video.images])
+
+
+def _overrun(costs: Costs, rules: OwnEncoder, budget: Budget) -> str:
+    reasons = {
+        Problem.TOO_MANY_IMAGES: f"{costs.images[0]} images, above max_num_images={budget.max_num_images}",
+        Problem.TOO_MANY_VISUAL_TOKENS: (
+            f"{costs.visual[0]} visual tokens, above max_visual_tokens={budget.max_visual_tokens}"
+        ),
+        Problem.ANSWER_BEYOND_LENGTH: f"no answer token within seq_length={budget.seq_length}",
+    }
+    problems = rules.overruns(costs, budget)[0]
+    return next((reason for problem, reason in reasons.items() if problems & problem.bit), "")

@@ -1,0 +1,110 @@
+"""The printed launch, on Bridge's real model, against transformers' loss for what each row meant."""
+
+import json
+
+import pytest
+
+from tests.factories.energon import chat, members, write_dataset
+from tests.factories.images import jpeg
+from tests.factories.sources import row, write_files, write_jsonl
+from tests.factories.videos import clip
+from vlmprep import VlmprepError, api
+
+BUDGET = {"seq_length": 256, "min_pixels": 4096, "max_pixels": 120_000}
+ONE_AT_A_TIME = ["train.micro_batch_size=1", "dataset.micro_batch_size=1"]
+
+
+@pytest.fixture
+def rehearsed(run_module_in, tmp_path):
+    def run(*launches):
+        (tmp_path / "launches.json").write_text(json.dumps(launches))
+        return json.loads(run_module_in("bridge", "rehearsal", tmp_path / "launches.json").splitlines()[-1])
+
+    return run
+
+
+def launch_of(dataset, *overrides, **options):
+    launch = api.train_command(dataset, checkpoint=dataset, **options)
+    return launch | {
+        "samples": sum(launch["verdicts"].values()),
+        "command": [*launch["command"], *overrides],
+        "overrides": [*launch["overrides"], *overrides],
+    }
+
+
+def agrees(batch):
+    return batch["loss"] == pytest.approx(batch["reference"], rel=1e-5) and batch["gradient_error"] < 1e-3
+
+
+@pytest.mark.parametrize("model", ["qwen3-vl", "qwen2.5-vl", "qwen3.5"])
+def test_with_no_flags_the_model_learns_what_each_row_meant(
+    rehearsed, prepare, published, source, out, model
+):
+    pictures = {f"{n}.jpg": jpeg(*size, seed=n) for n, size in enumerate([(100, 70), (64, 150), (640, 480)])}
+    write_files(
+        source, pictures | {"short.mp4": clip(6, rate=2), "long.mp4": clip(190, rate=10, size=(480, 320))}
+    )
+    rows = [
+        row("image", image="0.jpg"),
+        row("interleaved", "Page 1: <image>\nPage 2: <image>\nWhich is red?", images=["0.jpg", "1.jpg"]),
+        row("video", "When? <video>", video="short.mp4"),
+        row("both", "<image> or <video>?", image="1.jpg", video="short.mp4"),
+        {"id": "text", "messages": chat("Hello.", "Yes?", "Goodbye.", "So soon?")},
+        row("large images", "<image><image><image>Which?", images=["2.jpg", "0.jpg", "2.jpg"]),
+        row("long video", "<video>When?", video="long.mp4"),
+        {"id": "long talk", "messages": chat("<image>Q", "A", *["the " * 60] * 4), "image": "2.jpg"},
+    ]
+    # Stored at another length, so that it is the encoder that fits them.
+    prepare(
+        write_jsonl(source / "train.jsonl", rows), model=published(model), **BUDGET | {"seq_length": 8192}
+    )
+    launches = [launch_of(out, seq_length=400), launch_of(out, seq_length=400, packing_buffer_size=8)]
+    assert [launches[0]["verdicts"][name] for name in ("ok", "fitted", "truncated")] == [5, 2, 1]
+    padded, packed = rehearsed(*launches)
+    assert [batch for batch in padded + packed if "error" in batch or not agrees(batch)] == []
+    assert max(len(batch["keys"]) for batch in packed) > 2
+
+
+def test_under_bridges_encoder_ok_agrees_altered_differs_and_a_crash_raises(rehearsed, published, tmp_path):
+    # Bridge resizes twice, which changes the pixels of any other size a little.
+    image, frames = jpeg(224, 224), [jpeg(448, 448, seed) for seed in range(2)]
+    sound = {
+        "text": members(chat("Hello.", "Yes?")),
+        "image": members(chat("<image>What?", "Red."), [image]),
+        "moved": members(chat("Page 1: <image>\nPage 2: <image>", "Red."), [image, jpeg(224, 224, 1)]),
+        "turned": members(chat("<image>What?", "Red."), [jpeg(224, 224, orientation=3)]),
+    }
+    video = members(chat("<video>When?", "Late."), [], [frames], [[0, 19]])
+    cut = members(chat("Hello.", "Yes?", "the " * 260 + "<image>", "Red."), [image])
+
+    def launch(model, name, samples, printed_for):
+        options = {"model": published(model), "encoder": "bridge-qwen", **BUDGET, "seq_length": 300}
+        options["max_pixels"] = 448 * 448
+        folder = write_dataset(tmp_path / name, samples)
+        verdicts = {each["key"]: each["verdict"] for each in api.show(folder, random=9, **options)["samples"]}
+        if printed_for is not samples:
+            with pytest.raises(VlmprepError, match="The model would raise on 1 of"):
+                api.train_command(folder, **options)
+        printed = launch_of(
+            write_dataset(tmp_path / f"{name}-printed", printed_for),
+            *ONE_AT_A_TIME,
+            f"dataset.path={folder}",
+            **options,
+        )
+        return printed | {"samples": len(samples)}, verdicts
+
+    both = sound | {"video": video}
+    launches, verdicts = zip(
+        launch("qwen3-vl", "sound", both, both),
+        launch("qwen3-vl", "cut", sound | {"cut": cut}, sound),
+        launch("qwen2.5-vl", "video", both, sound),
+        strict=True,
+    )
+    assert verdicts[0] == {"text": "ok", "image": "ok"} | dict.fromkeys(
+        ["moved", "turned", "video"], "altered"
+    )
+    for batches, own in zip(rehearsed(*launches), verdicts, strict=True):
+        seen = {
+            b["keys"][0]: "corrupted" if "error" in b else "ok" if agrees(b) else "altered" for b in batches
+        }
+        assert seen == own
