@@ -34,11 +34,17 @@ def dataset(tmp_path):
 
 
 def test_stats_gives_the_same_counts_under_the_remembered_budget(dataset, tmp_path):
-    report = api.stats(dataset, per_sample=tmp_path / "counts.jsonl")
+    report = api.stats(dataset, encoder="recipe", per_sample=tmp_path / "counts.jsonl")
     assert (report["budget"]["seq_length"], report["rejects_by_reason"]) == (2048, {"missing_media": 1})
     names = ("images", "frames", "visual_tokens", "sequence_length", "supervised_tokens")
     rows = map(json.loads, (tmp_path / "counts.jsonl").read_text().splitlines())
     assert {row["key"]: [row[name] for name in names] for row in rows} == COUNTS
+
+
+def test_the_defaults_of_its_release_count_as_not_chosen(dataset):
+    report = api.stats(dataset)
+    assert (report["target"]["encoder"], report["verdicts"]["ok"]) == ("vlmprep", len(COUNTS))
+    assert (report["budget"]["max_num_images"], report["budget"]["max_visual_tokens"]) == (None, None)
 
 
 def test_it_validates_and_every_sample_passes_a_real_encoder(dataset):
@@ -79,9 +85,9 @@ def test_a_later_format_is_refused(dataset):
         api.stats(dataset)
 
 
-def test_a_job_that_it_left_unfinished_says_why_it_would_differ(dataset):
+def test_a_job_that_it_left_unfinished_is_refused(dataset):
     (dataset / "vlmprep/receipts/000001.json").unlink()
     out = OutputFolder(dataset)
-    with pytest.raises(UsageError, match=r"begun by another release.*grounding markers"):
+    with pytest.raises(UsageError, match=r"begun by another release.*--overwrite"):
         require_same_tools(out, load_plan(out, ConversionPlan))
     assert api.status(dataset)["chunks_missing"] == "1"

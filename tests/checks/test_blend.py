@@ -56,6 +56,29 @@ def test_energon_draws_by_those_weights(parts, tmp_path, model):
     assert drawn[True] / 200 == pytest.approx(0.8, abs=0.1)
 
 
+def test_skipped_samples_do_not_shift_the_shares(prepare, tmp_path, model):
+    prepare(
+        [row(n, "Q" + " the" * 99 * (n % 2), "the " * 20) for n in range(40)],
+        tmp_path / "lossy",
+        seq_length=64,
+    )
+    prepare(map(row, range(40)), tmp_path / "sound", seq_length=64)
+    blend = api.blend(
+        [tmp_path / "lossy", tmp_path / "sound"], tmp_path / "mix", weight=[1, 1], encoder="vlmprep"
+    )
+    dataset = get_train_dataset(
+        blend["dataset"],
+        batch_size=1,
+        shuffle_buffer_size=None,
+        max_samples_per_sequence=None,
+        task_encoder=QwenVLTaskEncoder(AutoProcessor.from_pretrained(model), Budget(seq_length=64)),
+        worker_config=WorkerConfig(rank=0, world_size=1, num_workers=0),
+    )
+    drawn = Counter(int(batch["loss_mask"].sum()) > 15 for batch in islice(get_loader(dataset), 600))
+    assert [part["sample_share"] for part in blend["parts"]] == [0.5, 0.5]
+    assert drawn[True] / 600 == pytest.approx(0.5, abs=0.06)
+
+
 def test_differing_budgets_are_refused_until_a_flag_settles_them_for_good(parts, tmp_path):
     datasets = parts(seq_length=8192)
     with pytest.raises(UsageError, match="differ in --seq-length"):

@@ -40,4 +40,7 @@ def test_validate_tells_what_the_launch_can_deliver(tmp_path, model):
 
 def test_our_encoders_speed_does_not_pass_for_that_of_an_absent_bridge(tmp_path, model):
     dataset = write_dataset(tmp_path / "set", {"a": members(chat("<image>Q", "A"), [jpeg(64, 64)])})
-    assert "bridge-qwen was not timed" in cli("validate", dataset, "--model", model).stdout
+    assert (
+        "bridge-qwen was not timed"
+        in cli("validate", dataset, "--model", model, "--encoder", "recipe").stdout
+    )

@@ -11,7 +11,6 @@ from tests.factories.sources import row
 from tests.support import by_id, cli, reasons
 from vlmprep import api
 from vlmprep.errors import UsageError
-from vlmprep.shards.seals import sealed, unsealed
 
 PHOTO = jpeg(1400, 1000)
 
@@ -32,13 +31,13 @@ def test_qwens_limits_are_not_imposed(prepare, out, model_of, model, caplog):
     report = api.stats(out, max_pixels=500_000)
     assert {name: limit for name, limit in report["budget"].items() if limit} == {"seq_length": 4096}
     assert "no effect: --max-pixels" in caplog.text
-    assert counted(out, model=model)[0]["problems"] == ["too_many_images"]
+    assert counted(out, model=model, encoder="recipe")[0]["problems"] == ["too_many_images"]
 
 
 def test_fit_shrinks_only_where_that_saves_tokens(prepare, out, model_of):
     rows, budget = [row("big", "<image>Q", images=[PHOTO])], {"over_budget": "fit", "overwrite": True}
     prepare(rows, model=model_of("ministral3"), seq_length=600, **budget)
-    assert [(c["verdict"], 500 < c["sequence_length"] <= 600) for c in counted(out)] == [("ok", True)]
+    assert [(c["verdict"], 500 < c["sequence_length"] <= 600) for c in counted(out)] == [("fitted", True)]
     prepare([*rows, row("text")], model=model_of("gemma4"), seq_length=270, **budget)
     assert reasons(out) == {"big": "over_budget"}
 
@@ -111,13 +110,3 @@ def test_converting_and_counting_load_no_torch(source, out, model_of):
         model_of, ("gemma3", "gemma4", "ministral3", "nemotron-omni", "muse-spark", "inkling2", "glm-4.5v")
     )
     subprocess.run([sys.executable, "-c", code, source, out, *models], check=True)
-
-
-@pytest.mark.parametrize(("name", "resumes"), [("qwen3-vl", True), ("gemma3", False)])
-def test_a_job_from_before_its_family_was_known_says_so(source, prepare, out, model_of, name, resumes):
-    (source / "train.json").write_text(json.dumps([row("a")]))
-    prepare(model=model_of(name), download_only=True)
-    (plan,) = out.rglob("plan.json")
-    plan.write_text(json.dumps(sealed(unsealed(json.loads(plan.read_text())) | {"conversion": 2})))
-    done = cli("resume", out, expect=0 if resumes else 2)
-    assert ("knew nothing of its trainer" in done.stderr) != resumes

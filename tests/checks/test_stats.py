@@ -20,7 +20,7 @@ def per_sample(dataset, tmp_path, **options):
 
 def test_verdicts_of_another_tools_dataset_without_writing_to_it(edges, model, tmp_path):
     before = write_times(edges)
-    samples = per_sample(edges, tmp_path, model=model, seq_length=SEQ_LENGTH)
+    samples = per_sample(edges, tmp_path, model=model, encoder="recipe", seq_length=SEQ_LENGTH)
     expected = {key: (verdict, problems) for key, (_, verdict, *problems) in edge_cases().items()}
     expected["garbled"] = ("ok", [])  # Only decoding shows it.
     assert {key: (sample["verdict"], sample["problems"]) for key, sample in samples.items()} == expected
@@ -45,12 +45,13 @@ def test_verdicts_of_another_tools_dataset_without_writing_to_it(edges, model, t
 
 def test_the_budget_check_counts_differently_from_the_collate(tmp_path, model):
     data = write_dataset(tmp_path / "d", {"k": members(chat("<image>Q", "A"), [jpeg(500, 375)])})
-    sample = per_sample(data, tmp_path, model=model)["k"]
+    target = {"model": model, "encoder": "bridge-qwen"}
+    sample = per_sample(data, tmp_path, **target)["k"]
     # The check sees 500x375 as 17 x 13 tokens, and the collate 504x364 as 17 x 12.
     assert sample["visual_tokens"] == 17 * 12
-    assert per_sample(data, tmp_path, model=model, max_visual_tokens=220)["k"]["verdict"] == "skipped"
+    assert per_sample(data, tmp_path, **target, max_visual_tokens=220)["k"]["verdict"] == "skipped"
     assert (
-        per_sample(data, tmp_path, model=model, max_visual_tokens=220, packing_buffer_size=4)["k"]["verdict"]
+        per_sample(data, tmp_path, **target, max_visual_tokens=220, packing_buffer_size=4)["k"]["verdict"]
         == "ok"
     )
 
@@ -59,7 +60,9 @@ def test_the_budget_check_counts_differently_from_the_collate(tmp_path, model):
 def mixed(source, out, prepare):
     write_files(source, {"large.jpg": jpeg(1280, 960), "a.mp4": clip(20, rate=2)})
     rows = [row(f"i{n}", images=["large.jpg"] * n) for n in range(9)] + [row("v", video="a.mp4")]
-    prepare(write_jsonl(source / "rows.jsonl", rows), max_samples_per_tar=3, max_num_images=7)
+    prepare(
+        write_jsonl(source / "rows.jsonl", rows), max_samples_per_tar=3, max_num_images=7, encoder="recipe"
+    )
     return out
 
 
@@ -67,13 +70,15 @@ def test_a_changed_budget_reads_no_shard_and_flags_override_what_is_remembered(m
     for shard in mixed.glob("*.tar"):
         shard.write_bytes(bytes(shard.stat().st_size))
     assert api.stats(mixed)["verdicts"] == {
-        "ok": 6,
+        "ok": 5,
+        "fitted": 0,
+        "altered": 1,
         "truncated": 0,
         "corrupted": 0,
         "dropped": 3,
         "skipped": 1,
     }
-    assert api.stats(mixed, seq_length=None, max_num_images=None)["verdicts"]["ok"] == 10
+    assert api.stats(mixed, seq_length=None, max_num_images=None)["verdicts"]["ok"] == 9
 
 
 def test_the_remembered_processor_keeps_the_frames_that_the_original_loses(mixed, model, tmp_path):
@@ -86,7 +91,7 @@ def test_the_remembered_processor_keeps_the_frames_that_the_original_loses(mixed
 
 
 def test_counts_for_another_model_are_cached_and_equal_a_fresh_scan(mixed, model_of, tmp_path):
-    other = {"model": model_of("qwen2.5-vl"), "max_num_images": 7}
+    other = {"model": model_of("qwen2.5-vl"), "max_num_images": 7, "encoder": "bridge-qwen"}
     counted = per_sample(mixed, tmp_path, **other)
     assert len(list(mixed.glob("vlmprep/counts/*"))) == 1 and per_sample(mixed, tmp_path, **other) == counted
     (mixed / "vlmprep/manifest.json").unlink()
@@ -116,7 +121,9 @@ def test_totals_and_what_if_agree_with_the_samples(mixed, tmp_path):
     assert report["text_only_share"] == 0.1
     for cell in report["what_if"][::3]:
         samples = per_sample(mixed, tmp_path, seq_length=cell["seq_length"], max_pixels=cell["max_pixels"])
-        kept = [sample["sequence_length"] for sample in samples.values() if sample["verdict"] == "ok"]
+        kept = [
+            sample["sequence_length"] for sample in samples.values() if sample["verdict"] in ("ok", "altered")
+        ]
         assert (cell["kept"], cell["tokens_per_epoch"]) == (len(kept), sum(kept))
 
 
@@ -127,8 +134,8 @@ def test_the_recommended_budget_keeps_the_share_and_a_shorter_one_does_not(mixed
         and "dataset.task_encoder.max_num_images=8" in cheapest["overrides"]
     )
     for budget in (cheapest["budget"], same_pixels["budget"]):
-        assert api.stats(mixed, **budget)["verdicts"]["ok"] == 10
-        assert api.stats(mixed, **budget | {"seq_length": budget["seq_length"] - 128})["verdicts"]["ok"] < 10
+        assert api.stats(mixed, **budget)["verdicts"]["ok"] == 9
+        assert api.stats(mixed, **budget | {"seq_length": budget["seq_length"] - 128})["verdicts"]["ok"] < 9
 
 
 def test_without_the_models_files_every_output_says_estimate(source, out, tmp_path):

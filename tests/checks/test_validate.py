@@ -34,6 +34,8 @@ def test_every_edge_case_is_named_with_its_cause_and_nothing_is_written_or_run(e
         edges,
         "--model",
         model,
+        "--encoder",
+        "recipe",
         "--seq-length",
         SEQ_LENGTH,
         "--real-samples",
@@ -75,10 +77,16 @@ def test_without_bridge_the_report_says_what_ran_in_its_place(source, out, prepa
             source / "rows.jsonl", [row("v", video="a.mp4"), row("i", "See <image> it", image="a.jpg")]
         )
     )
-    text = cli("validate", out).stdout
+    text = cli("validate", out, "--encoder", "recipe").stdout
     assert "2 samples through vlmprep.training" in text and "2 as predicted" in text
-    assert "Megatron-Bridge 0.8.0 is not installed here" in text and "PASSED" in text
-    assert "FAILED" in cli("validate", out, "--strict", "--real-samples", "none", expect=1).stdout
+    assert (
+        "Megatron-Bridge 0.8.0 is not installed here" in text
+        and text.splitlines()[-1] == "PASSED: 0 errors, 2 warnings; 2 samples altered"
+    )
+    assert (
+        "FAILED"
+        in cli("validate", out, "--encoder", "recipe", "--strict", "--real-samples", "none", expect=1).stdout
+    )
 
 
 def test_an_encoder_that_differs_from_the_prediction_is_a_finding(tmp_path, model, monkeypatch):
@@ -231,7 +239,7 @@ def test_show_prints_the_prompt_as_the_model_gets_it(source, out, prepare, tmp_p
     assert decode((tmp_path / "sheet.png").read_bytes()).size == (5 * 264, 264)
     assert (
         "<|vision_end|>Seeand<|im_end|>"
-        in api.show(out, "train-shard-000000-000.tar/rows__000000")["spans"][0]["text"]
+        in api.show(out, "train-shard-000000-000.tar/rows__000000", encoder="recipe")["spans"][0]["text"]
     )
     with pytest.raises(UsageError, match="no sample other"):
         api.show(out, "other")

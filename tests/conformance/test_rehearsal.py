@@ -50,35 +50,36 @@ def test_with_no_flags_the_model_learns_what_each_row_meant(
         row("video", "When? <video>", video="short.mp4"),
         row("both", "<image> or <video>?", image="1.jpg", video="short.mp4"),
         {"id": "text", "messages": chat("Hello.", "Yes?", "Goodbye.", "So soon?")},
-        row("large images", "<image><image><image>Which?", images=["2.jpg", "0.jpg", "2.jpg"]),
+        row("large images", "<image><image><image>Which?", images=["2.jpg"] * 3),
         row("long video", "<video>When?", video="long.mp4"),
-        {"id": "long talk", "messages": chat("<image>Q", "A", *["the " * 60] * 4), "image": "2.jpg"},
+        {"id": "long talk", "messages": chat("<image>Q", "A", *["the " * 100] * 4), "image": "2.jpg"},
     ]
     # Stored at another length, so that it is the encoder that fits them.
     prepare(
         write_jsonl(source / "train.jsonl", rows), model=published(model), **BUDGET | {"seq_length": 8192}
     )
-    launches = [launch_of(out, seq_length=400), launch_of(out, seq_length=400, packing_buffer_size=8)]
+    launches = [launch_of(out, seq_length=300), launch_of(out, seq_length=300, packing_buffer_size=8)]
     assert [launches[0]["verdicts"][name] for name in ("ok", "fitted", "truncated")] == [5, 2, 1]
-    padded, packed = rehearsed(*launches)
-    assert [batch for batch in padded + packed if "error" in batch or not agrees(batch)] == []
-    assert max(len(batch["keys"]) for batch in packed) > 2
+    packs = model != "qwen3.5"  # Only the GPU kernels of its linear attention take packs.
+    batches = [batch for own in rehearsed(*launches[: 1 + packs]) for batch in own]
+    assert [batch for batch in batches if "error" in batch or not agrees(batch)] == []
+    assert (max(len(batch["keys"]) for batch in batches) > 2) == packs
 
 
 def test_under_bridges_encoder_ok_agrees_altered_differs_and_a_crash_raises(rehearsed, published, tmp_path):
     # Bridge resizes twice, which changes the pixels of any other size a little.
-    image, frames = jpeg(224, 224), [jpeg(448, 448, seed) for seed in range(2)]
+    image, frames = jpeg(224, 224), [jpeg(336, 336, seed) for seed in range(4)]
     sound = {
         "text": members(chat("Hello.", "Yes?")),
         "image": members(chat("<image>What?", "Red."), [image]),
         "moved": members(chat("Page 1: <image>\nPage 2: <image>", "Red."), [image, jpeg(224, 224, 1)]),
         "turned": members(chat("<image>What?", "Red."), [jpeg(224, 224, orientation=3)]),
     }
-    video = members(chat("<video>When?", "Late."), [], [frames], [[0, 19]])
-    cut = members(chat("Hello.", "Yes?", "the " * 260 + "<image>", "Red."), [image])
+    video = members(chat("<video>When?", "Late."), [], [frames], [[0, 6, 12, 19]])
+    cut = members(chat("Hello.", "the " * 360, "<image>", "Red."), [image])
 
     def launch(model, name, samples, printed_for):
-        options = {"model": published(model), "encoder": "bridge-qwen", **BUDGET, "seq_length": 300}
+        options = {"model": published(model), "encoder": "bridge-qwen", **BUDGET, "seq_length": 400}
         options["max_pixels"] = 448 * 448
         folder = write_dataset(tmp_path / name, samples)
         verdicts = {each["key"]: each["verdict"] for each in api.show(folder, random=9, **options)["samples"]}

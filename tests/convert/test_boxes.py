@@ -50,13 +50,15 @@ def test_boxes_follow_turning_and_padding(prepare, out):
 
 def test_pixel_boxes_are_those_of_the_image_that_the_processor_makes(prepare, out, model_of, model):
     folder, box = model_of("qwen2.5-vl"), (400, 300, 1200, 900)
-    limits = {"seq_length": 600, "min_pixels": 3136, "encoder": "vlmprep"}
-    summary = prepare(
-        [grounded("a", drawn((2000, 1500), box), box)], model=folder, over_budget="fit", **limits
-    )
-    assert summary["repairs_by_kind"] == {"boxes_filled": 1, "images_shrunk": 1}
+    rows = [
+        grounded("a", drawn((2000, 1500), box), box),
+        grounded("b", drawn((1200, 900), box), box) | {"system": "the " * 900},
+    ]
+    summary = prepare(rows, model=folder, over_budget="fit", seq_length=1500, min_pixels=3136)
+    assert summary["repairs_by_kind"] == {"boxes_filled": 1} and reasons(out) == {"b": "over_budget"}
     sample, processor = by_id(out)["a"], AutoImageProcessor.from_pretrained(folder)
-    _, height, width = processor(images=decode(sample["jpgs"][0]))["image_grid_thw"][0].tolist()
+    size = {"shortest_edge": 3136, "longest_edge": 1003520}
+    _, height, width = processor(images=decode(sample["jpgs"][0]), size=size)["image_grid_thw"][0].tolist()
     assert numbers(sample) == pytest.approx(dark_part(sample) * [width, height, width, height] * 14, abs=1)
     assert api.validate(out, real_samples="none", num_workers=1)["ok"]
     for other in ({"model": model}, {"max_pixels": 100_000}):

@@ -203,7 +203,7 @@ def test_a_smaller_budget_thins_frames_and_keeps_their_times(clips, out):
     times, frames = times_and_frames(by_id(out)["0"])
     assert len(frames) < len(old_frames) and set(times) < set(old_times)
     assert [number_in(frame) for frame in frames] == [round(25 * time) for time in times]
-    assert json.loads(cli("stats", out, "--json").stdout)["verdicts"]["ok"] == 2
+    assert json.loads(cli("stats", out, "--json").stdout)["verdicts"]["fitted"] == 2
 
 
 def test_prepare_keeps_the_times_and_excludes_of_a_prepared_dataset(clips, prepare, out):

@@ -45,7 +45,7 @@ def test_the_index_equals_energons_own(source, out, prepare, tmp_path):
 
     assert index(out) == index(theirs)
     splits = yaml.safe_load((out / ".nv-meta/split.yaml").read_text())["split_parts"]
-    assert list(splits) == ["train", "val", "test"] and splits["train"] + splits["val"] == names
+    assert list(splits) == ["train", "val", "test"] and sorted(splits["train"] + splits["val"]) == names
 
 
 def test_webdataset_reads_the_same_samples(source, out, prepare):

@@ -74,7 +74,7 @@ def test_what_bridges_script_loses_is_repaired_and_counted(source, out, convert)
         mantis_row("long", [encode(photo(6000, 41), "PNG"), encode(photo(2000, 10), "PNG")]),
     ]
     write_mantis_table(source / "s", rows)
-    summary, samples = convert(), by_id(out)
+    summary, samples = convert(encoder="recipe"), by_id(out)
     assert samples["no tags"]["json"] == chat("<image><image>Compare.", "Same.")
     assert samples["one short"]["json"] == chat("<image>Hi", "Yes", "And <image>?", "No")
     assert samples["text"]["json"] == chat("Hello?", "Hi.\n")
@@ -84,7 +84,7 @@ def test_what_bridges_script_loses_is_repaired_and_counted(source, out, convert)
         "leading_newline_stripped": 1,
         "aspect_ratio_padded": 1,
     }
-    assert (summary["repaired"], summary["verdicts"]["ok"]) == (4, 4)
+    assert (summary["repaired"], summary["verdicts"]["ok"], summary["verdicts"]["altered"]) == (4, 3, 1)
 
 
 def test_every_bad_row_is_a_reject_with_its_reason(source, out, convert, tmp_path):

@@ -14,7 +14,8 @@ def rows(source):
         source / "rows.jsonl",
         [
             row("fine", image="small.jpg"),
-            row("large", "<image><image>Where?", "At [10, 20, 300, 400].", images=["large.jpg"] * 2),
+            row("large", "<image><image>Which?", images=["large.jpg"] * 2),
+            row("boxed", "<image><image>Where?", "At [10, 20, 1200, 900].", images=["large.jpg"] * 2),
             {"id": "wordy", "messages": chat("<image>Q1", "A1", "Q2", "the " * 1500), "image": "small.jpg"},
             {"id": "many", **many},
             row("hopeless", "the " * 1500),
@@ -22,27 +23,36 @@ def rows(source):
     )
 
 
-def test_keep_writes_everything_and_says_what_will_be_lost(prepare):
-    summary = prepare(seq_length=1024)
-    assert summary["verdicts"] == {"ok": 1, "truncated": 1, "corrupted": 0, "dropped": 2, "skipped": 1}
-    assert {cause["code"]: cause["samples"] for cause in summary["causes"]} == {
-        "answer_beyond_length": 2,
-        "text_cut": 1,
-        "too_many_images": 1,
-    }
+@pytest.mark.parametrize(
+    ("encoder", "verdicts", "causes"),
+    [
+        (
+            "recipe",
+            {"truncated": 1, "dropped": 3, "skipped": 1},
+            {"answer_beyond_length": 3, "too_many_images": 1},
+        ),
+        (None, {"truncated": 1, "fitted": 2, "skipped": 2}, {"answer_beyond_length": 2, "images_shrunk": 2}),
+    ],
+)
+def test_keep_writes_everything_and_says_what_will_be_lost(prepare, encoder, verdicts, causes):
+    summary = prepare(seq_length=1024, encoder=encoder)
+    assert {name: count for name, count in summary["verdicts"].items() if count} == verdicts | {"ok": 1}
+    assert {cause["code"]: cause["samples"] for cause in summary["causes"]} == causes | {"text_cut": 1}
 
 
-def test_drop_rejects_it(out, prepare):
-    prepare(seq_length=1024, over_budget="drop")
-    assert list(by_id(out)) == ["fine"] and set(reasons(out).values()) == {"over_budget"}
+@pytest.mark.parametrize(("encoder", "kept"), [("recipe", ["fine"]), (None, ["fine", "large", "many"])])
+def test_drop_rejects_it(out, prepare, encoder, kept):
+    prepare(seq_length=1024, over_budget="drop", encoder=encoder)
+    assert list(by_id(out)) == kept and set(reasons(out).values()) == {"over_budget"}
 
 
 def test_fit_saves_what_it_can_and_records_how(out, prepare):
-    summary, samples = prepare(seq_length=1024, over_budget="fit"), by_id(out)
-    assert summary["verdicts"]["ok"] == len(samples) == 4 and reasons(out) == {"hopeless": "over_budget"}
+    summary, samples = prepare(seq_length=1024, over_budget="fit", encoder="recipe"), by_id(out)
+    assert reasons(out) == {"hopeless": "over_budget", "boxed": "over_budget"}
+    assert (summary["verdicts"]["ok"], summary["verdicts"]["fitted"]) == (3, 1)
     assert {id: sample["meta.json"]["repairs"] for id, sample in samples.items()} == {
         "fine": ["tags_prepended"],
-        "large": ["images_shrunk", "pixel_boxes_may_be_stale"],
+        "large": ["images_shrunk"],
         "wordy": ["turns_removed"],
         "many": ["turns_removed"],
     }

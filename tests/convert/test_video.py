@@ -28,7 +28,9 @@ def frame_files(folder, count):
 def test_the_command_stores_frames_with_their_true_times(source, out, model):
     write_files(source, {"v/a.mp4": A})
     (source / "train.json").write_text(json.dumps([row("a", video="v/a.mp4"), row("b", video="v/b.mp4")]))
-    done = cli("decode-frames", source / "train.json", "--output-dir", out, "--model", model)
+    done = cli(
+        "decode-frames", source / "train.json", "--output-dir", out, "--model", model, "--encoder", "recipe"
+    )
     sample = by_id(out)["a"]
     assert numbers(sample) == [[0, 10, 20, 30]] and reasons(out) == {"b": "missing_media"}
     assert sample["json"][0]["content"] == "<video>What is this?"
@@ -175,12 +177,15 @@ def test_frames_get_smaller_and_only_then_fewer(source, prepare, tmp_path):
     for seq_length in (4096, 2048, 600):
         summary = prepare(to=tmp_path / str(seq_length), seq_length=seq_length)
         (frames,) = numbers(by_id(tmp_path / str(seq_length))["a"])
-        assert summary["verdicts"]["ok"] == 1 and (frames[0], frames[-1]) == (0, 19)
+        assert summary["verdicts"]["ok" if seq_length == 4096 else "fitted"] == 1
+        assert (frames[0], frames[-1]) == (0, 19)
+        later = api.stats(tmp_path / str(seq_length), seq_length=8192)
+        assert later["verdicts"] == summary["verdicts"]
         results[seq_length] = len(frames), sorted(summary["repairs_by_kind"].keys() - {"tags_prepended"})
     assert results == {
         4096: (20, []),
         2048: (20, ["frames_shrunk"]),
-        600: (8, ["frames_shrunk", "frames_thinned"]),
+        600: (10, ["frames_shrunk", "frames_thinned"]),
     }
 
 

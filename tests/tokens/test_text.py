@@ -183,5 +183,5 @@ def test_a_template_cannot_run_code(model, tmp_path):
 
 
 def test_an_encoder_of_another_family_is_refused(model):
-    with pytest.raises(UsageError, match="Choose bridge-qwen, bridge-hf, vlmprep"):
+    with pytest.raises(UsageError, match="Choose vlmprep, bridge-qwen, bridge-hf, recipe"):
         Target(TargetSpec("", model, "automodel-kimi"))

@@ -39,7 +39,7 @@ def keys(batch):
 def folder(tmp_path_factory):
     samples = {f"{name}{copy}": sample for copy in range(4) for name, sample in mixed_samples().items()}
     samples["broken"] = members(chat("<image>", "Red."), [b"junk"])
-    samples["crowded"] = members(chat("<image>" * 11, "Red."), [jpeg()] * 11)
+    samples["crowded"] = members(chat("<image>" * 99, "Red."), [jpeg()] * 99)
     return dataset(tmp_path_factory.mktemp("dataset"), samples)
 
 

@@ -10,7 +10,7 @@ from transformers.convert_slow_tokenizer import TikTokenConverter
 from tests.factories.energon import chat, members
 from tests.factories.images import jpeg, photo
 from tests.training.samples import batch_of, dataset, encode, frames, mixed_samples, small, supervised_text
-from vlmprep import UsageError
+from vlmprep import Budget, UsageError
 from vlmprep.training import KimiTaskEncoder, ShardDataset, kimi_collate, split_microbatches
 
 
@@ -70,17 +70,18 @@ def test_videos_have_true_times_and_are_chunked_too(kimi):
     assert grids == [[[4, 4, 4], [4, 4, 4]], [[4, 2, 2]]]
 
 
-def test_a_cut_inside_a_video_takes_its_first_timestamp_too(kimi):
+def test_a_turn_whose_video_cannot_fit_goes_whole(kimi):
     sample = members(chat("Hi", "Hello", "See<video>", "Red."), [], [frames(8, 280, 280)])
-    batch = batch_of(KimiTaskEncoder(kimi, small(seq_length=200)), sample)
-    assert kimi.tokenizer.decode(batch["input_ids"][0]).endswith("See")
+    batch = batch_of(KimiTaskEncoder(kimi, small(seq_length=100)), sample)
+    assert kimi.tokenizer.decode(batch["input_ids"][0]).endswith("Hello<|im_end|>")
     assert "pixel_values_videos" not in batch
 
 
 def test_the_encoder_skips_what_a_collate_must_keep(kimi):
+    assert (kimi_collate([example((280, 280))], kimi, max_length=80)["labels"] == -100).all()
     with pytest.raises(SkipSample, match="no answer"):
         encode(
-            KimiTaskEncoder(kimi, small(seq_length=80)), members(chat("<image>", "Red."), [jpeg(280, 280)])
+            KimiTaskEncoder(kimi, Budget(seq_length=80)), members(chat("<image>", "Red."), [jpeg(280, 280)])
         )
 
 

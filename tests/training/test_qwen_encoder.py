@@ -2,12 +2,15 @@ import json
 import pickle
 import re
 
+import numpy as np
 import pytest
 import torch
 from megatron.energon import SkipSample
+from PIL import Image
 
 from tests.factories.energon import chat, members
-from tests.factories.images import jpeg
+from tests.factories.images import decode, jpeg
+from tests.factories.images import encode as encode_image
 from tests.training.samples import batch_of, encode, frames, mixed_samples, small, supervised_text
 from vlmprep.errors import UsageError
 from vlmprep.training import QwenVLTaskEncoder
@@ -110,8 +113,8 @@ def test_qwen2_5_gets_true_seconds_per_grid(processor_of):
     ("budget", "reason"),
     [
         ({"max_num_images": 1}, "2 images"),
-        ({"max_visual_tokens": 11}, "12 visual"),
-        ({"seq_length": 20}, "no answer"),
+        ({"max_visual_tokens": 1}, "2 visual"),
+        ({"seq_length": 10}, "no answer"),
     ],
 )
 def test_a_sample_over_budget_is_skipped(qwen, budget, reason):
@@ -119,13 +122,41 @@ def test_a_sample_over_budget_is_skipped(qwen, budget, reason):
         encode(encoder_for(qwen, **budget), mixed_samples()["images"])
 
 
-def test_a_sample_exactly_at_every_limit_is_kept(qwen):
+def test_a_sample_exactly_at_every_limit_is_left_as_it_is(qwen):
     sample = mixed_samples()["images"]
+    whole = batch_of(encoder_for(qwen), sample)["input_ids"]
+    tight = encoder_for(qwen, max_num_images=2, max_visual_tokens=12, seq_length=whole.shape[1])
+    assert torch.equal(batch_of(tight, sample)["input_ids"], whole)
+
+
+def test_an_answer_is_cut_only_if_no_whole_one_fits(qwen):
+    sample = members(chat("Hi", "A cat sat on a mat.", "More", "No."))
     first_answer = int(batch_of(encoder_for(qwen), sample)["loss_mask"][0].argmax()) + 1
-    tight = encoder_for(qwen, max_num_images=2, max_visual_tokens=12, seq_length=first_answer + 1)
-    assert batch_of(tight, sample)["loss_mask"].sum() == 1
+    assert batch_of(encoder_for(qwen, seq_length=first_answer + 1), sample)["loss_mask"].sum() == 1
     with pytest.raises(SkipSample):
         encode(encoder_for(qwen, seq_length=first_answer), sample)
+    length = batch_of(encoder_for(qwen), sample)["input_ids"].shape[1]
+    batch = batch_of(encoder_for(qwen, seq_length=length - 1), sample)
+    assert text(qwen, batch).endswith("A cat sat on a mat.<|im_end|>\n")
+
+
+def test_other_tools_pictures_arrive_as_a_viewer_shows_them(qwen):
+    def pixels(image):
+        return (
+            batch_of(encoder_for(qwen), members(chat("<image>", "A"), [image]))["visual_inputs"].pixel_values
+            + 0
+        )
+
+    sideways, ramp = jpeg(128, 64, orientation=6), np.tile(np.arange(0, 256, 4), (64, 1))
+    for stored, shown in (
+        (sideways, decode(sideways).rotate(-90, expand=True)),
+        (encode_image(Image.new("RGBA", (64, 64)), "PNG"), Image.new("RGB", (64, 64), "white")),
+        (
+            encode_image(Image.fromarray(ramp.astype(np.uint16) * 257), "PNG"),
+            Image.fromarray(ramp.astype(np.uint8)),
+        ),
+    ):
+        assert torch.equal(pixels(stored), pixels(encode_image(shown, "PNG")))
 
 
 @pytest.mark.parametrize("family", ["qwen3-vl", "qwen2.5-vl"])
@@ -146,8 +177,6 @@ def test_no_length_cuts_into_an_image_or_video(processor_of, family):
         placeholders = torch.isin(cut.ids, torch.tensor([processor.image_token_id, processor.video_token_id]))
         assert placeholders.sum() * 4 == sum(item.grids.prod() for item in cut.media)
         assert placeholders.sum() * 4 == sum(len(item.pixels) / patch_bytes[item.kind] for item in cut.media)
-    batch = batch_of(encoder_for(processor, seq_length=video.end - 1), sample)
-    assert list(batch["visual_inputs"].normalized_for_model()) == ["pixel_values", "image_grid_thw"]
 
 
 BAD = {
@@ -173,12 +202,16 @@ def test_a_bad_sample_raises_with_its_cause(qwen, message):
         encode(encoder_for(qwen), BAD[message])
 
 
-def test_the_image_limit_comes_after_decoding_and_before_the_other_checks(qwen):
-    encoder = encoder_for(qwen, max_num_images=1)
-    with pytest.raises(ValueError, match="does not decode"):
-        encode(encoder, members(chat("<image><image>", "Red."), [jpeg(), b"junk"]))
-    with pytest.raises(SkipSample):
-        encode(encoder, members(chat("No tags"), [jpeg(), jpeg()]))
+@pytest.mark.parametrize("limit", [{"max_num_images": 1}, {"seq_length": 30}, {"max_num_frames": 2}])
+@pytest.mark.parametrize("trailer", [b"", b"a camera's notes"])
+def test_a_garbled_jpeg_is_dropped_whatever_the_budget(qwen, limit, trailer):
+    sound = jpeg(320, 240)
+    garbled = sound[: len(sound) // 2] + sound[len(sound) // 2 + 900 :] + trailer
+    sample = members(
+        chat("Hi", "Yes", "<image><image><video>", "Red."), [sound] * 2, [[sound, garbled, sound]]
+    )
+    with pytest.raises(ValueError, match="corrupt data"):
+        encode(encoder_for(qwen, **limit), sample)
 
 
 def test_padding_rounds_up_but_never_passes_seq_length(qwen):

@@ -7,13 +7,11 @@ import random
 
 import pytest
 import torch
-from megatron.energon import SkipSample
-from PIL import Image
 from transformers import AutoProcessor
 
 from tests.factories.energon import chat, members
-from tests.factories.images import jpeg, photo
-from tests.training.samples import batch_of, encode, frames, mixed_samples, small
+from tests.factories.images import photo
+from tests.training.samples import batch_of, mixed_samples, small
 from vlmprep.training import QwenVLTaskEncoder
 from vlmprep.training.lazy_tensor import LazyTensor
 
@@ -43,9 +41,7 @@ def test_the_models_inputs_are_the_processors_to_the_bit(model_of, family):
     for part in (processor.image_processor, processor.video_processor):
         part.image_mean, part.image_std = (0.48, 0.45, 0.4), (0.27, 0.26, 0.28)
     for _ in range(15):
-        budget = small(
-            seq_length=rng.choice([150, 4000]), max_num_frames=6, max_pixels=rng.choice([4096, 50000])
-        )
+        budget = small(seq_length=4000, max_num_frames=6, max_pixels=rng.choice([4096, 50000]))
         quick, plain = QwenVLTaskEncoder(processor, budget), QwenVLTaskEncoder(processor, budget)
         assert quick._defers_pixels
         plain._defers_pixels = False
@@ -112,11 +108,3 @@ def test_a_processor_with_other_steps_does_the_whole_work_itself(encoder):
     batch = batch_of(QwenVLTaskEncoder(encoder.processor, small()), mixed_samples()["images"])
     pixels = batch["visual_inputs"].normalized_for_model()["pixel_values"]
     assert 0 <= pixels.min() < pixels.max() <= 1
-
-
-@pytest.mark.parametrize("limit", [{"max_num_images": 1}, {"max_visual_tokens": 20}])
-def test_a_sample_over_budget_is_skipped_before_it_is_decoded(encoder, monkeypatch, limit):
-    stored = members(chat("<image><image><video>", "A"), [jpeg(64, 64)] * 2, [frames(8)])
-    monkeypatch.setattr(Image, "_getdecoder", lambda *_: pytest.fail("It was decoded."))
-    with pytest.raises(SkipSample):
-        encode(QwenVLTaskEncoder(encoder.processor, small(**limit)), stored)

@@ -99,9 +99,9 @@ def test_a_damaged_shard_is_a_fault_and_its_keys_are_still_accounted_for(tmp_pat
 
 
 def test_a_subclass_gets_the_parameters_of_its_base(trial):
-    header, by_key, _ = trial(mixed_samples(), f"{USERS}:PassesArgumentsOn", budget=small(seq_length=27))
+    header, by_key, _ = trial(mixed_samples(), f"{USERS}:PassesArgumentsOn", budget=small(seq_length=17))
     assert header["encoder"] == f"{USERS}:PassesArgumentsOn"
-    assert by_key["text"]["sequence_length"] == 27
+    assert by_key["text"]["sequence_length"] == 17
 
 
 def test_an_error_that_ends_training_is_a_fault(trial):

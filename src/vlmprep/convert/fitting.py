@@ -147,7 +147,9 @@ class Fitter:
         family = self._target.family
         if width * height <= family.frame_pixels or not family.own_encoder:
             return family.frame_pixels
-        tokens = self._clip_costs(width, height, family.temporal_patch).visual[0]
+        within = size_within(np.array(width), np.array(height), family.frame_pixels)
+        sizes = (width, height), map(int, within)
+        tokens = min(self._clip_costs(w, h, family.temporal_patch).visual[0] for w, h in sizes)
         return min(int(tokens) * family.patch_pixels or family.frame_pixels, family.frame_pixels)
 
     def _clip_costs(self, width: int, height: int, frames: int) -> Costs:

@@ -119,6 +119,8 @@ def import_recipes():
     for name, value in list(vars(layers).items()):
         if re.match("TE[A-Z]", name) and not isinstance(value, type):
             setattr(layers, name, type(name, (), {}))
+    # Some modules have bound this one already.
+    layers.TENorm.__new__ = lambda _, *arguments, **options: LAYERS["TENorm"](*arguments, **options)
     vars(layers).update(LAYERS)
 
     for name in (

@@ -82,7 +82,12 @@ def tiny_models(family):
         provider = bridge.to_megatron_provider(load_weights=False)
         vars(provider).update({name: False for name in vars(provider) if name.endswith("_fusion")})
         vars(provider).update(use_cpu_initialization=True, bf16=False, params_dtype=torch.float32)
-        vars(provider).update(persist_layer_norm=False, deterministic_mode=True)
+        vars(provider).update(
+            persist_layer_norm=False,
+            deterministic_mode=True,
+            gdn_kernel_backend="torch",
+            mrope_section=_ROPE["mrope_section"],
+        )
         provider.finalize()
         model = provider.provide(pre_process=True, post_process=True)
         bridge.load_hf_weights([model])
