@@ -24,7 +24,7 @@ def run_module_in(env_python):  # noqa: F811
 
     def run(name, module, *arguments):
         command = [env_python(name), "-m", f"tests.conformance.inside.{module}", *arguments]
-        env = os.environ | {"PYTHONPATH": str(PROJECT / "src")}
+        env = os.environ | {"PYTHONPATH": str(PROJECT / "src"), "OMP_NUM_THREADS": "1"}
         done = subprocess.run(command, cwd=PROJECT, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout

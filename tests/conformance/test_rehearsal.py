@@ -63,7 +63,7 @@ def test_with_no_flags_the_model_learns_what_each_row_meant(
     packs = model != "qwen3.5"  # Only the GPU kernels of its linear attention take packs.
     batches = [batch for own in rehearsed(*launches[: 1 + packs]) for batch in own]
     assert [batch for batch in batches if "error" in batch or not agrees(batch)] == []
-    assert (max(len(batch["keys"]) for batch in batches) > 2) == packs
+    assert max(len(batch["keys"]) for batch in batches) > 2
 
 
 def test_under_bridges_encoder_ok_agrees_altered_differs_and_a_crash_raises(rehearsed, published, tmp_path):

@@ -2,7 +2,7 @@
 
     python -m tests.conformance.inside.observing REQUEST.json
 
-It takes nothing from vlmprep but the encoders that a launch would take too.
+It takes nothing from vlmprep but the encoders that a launch would take too, and a quick way to import Bridge.
 """
 
 import json
@@ -11,10 +11,11 @@ import re
 import sys
 from pathlib import Path
 
-from megatron.energon import SkipSample, WorkerConfig, get_dataset_from_config
+from megatron.energon import SkipSample, WorkerConfig, get_loader
+from megatron.energon.dataset_config import get_dataset_from_config
 
-from tests.conformance.inside.cpu_recipes import import_recipes
 from tests.conformance.inside.meaning import conversation_in, meant, stored_members
+from vlmprep.training.trials.cpu_bridge import prepare_bridge
 
 CONFIGS = {
     "bridge-qwen": "megatron.bridge.data.builders.energon:QwenVLEnergonTaskEncoderConfig",
@@ -43,7 +44,7 @@ def built(request):
 
 def loaded(config, encoder):
     """By key. What Energon can't read is absent."""
-    options = {"auto_decode": False} if encoder.cookers else {}
+    options = {"decoder": None} if encoder.cookers else {}
     workers = WorkerConfig(rank=0, world_size=1, num_workers=0)
     factory = get_dataset_from_config(
         config.path,
@@ -52,7 +53,9 @@ def loaded(config, encoder):
         worker_config=workers,
         **config.dataset_kwargs | options,
     )
-    return {(each["__key__"] if encoder.cookers else each.__key__): each for each in factory.build()}
+    return {
+        (each["__key__"] if encoder.cookers else each.__key__): each for each in get_loader(factory.build())
+    }
 
 
 def batch_of(sample, encoder, packs):
@@ -107,7 +110,7 @@ def faults(members, text, learnt):
 
 
 def main(request):
-    import_recipes()
+    prepare_bridge()
     from transformers import AutoProcessor
 
     config, encoder = built(request)
