@@ -10,9 +10,9 @@ from tests.manual import PAGES, blocks, is_set_up, run_page
 from tests.support import PROJECT
 from vlmprep import limits
 from vlmprep.cli.app import app
-from vlmprep.problems import Problem
-from vlmprep.sample import Reason, Repair
-from vlmprep.validate.findings import Check
+from vlmprep.commands.validate.findings import Check
+from vlmprep.core.problems import Problem
+from vlmprep.core.sample import Reason, Repair
 
 RUN_HERE = [
     page

@@ -61,7 +61,7 @@ def prepare(options: commands.Prepare) -> Any:
 
     >>> api.prepare("questions.csv", "questions", seq_length=2048)["written"]["train"]
     """
-    from vlmprep.convert.commands import prepare
+    from vlmprep.commands.convert.commands import prepare
 
     return prepare(options)
 
@@ -72,7 +72,7 @@ def prepare_mantis(options: commands.PrepareMantis) -> Any:
 
     >>> api.prepare_mantis("mantis", source_dir="Mantis-Instruct", subset=["nlvr2"])
     """
-    from vlmprep.convert.commands import prepare_mantis
+    from vlmprep.commands.convert.commands import prepare_mantis
 
     return prepare_mantis(options)
 
@@ -83,7 +83,7 @@ def decode_frames(options: commands.Prepare) -> Any:
 
     >>> api.decode_frames("videos/train.json", "clips", fps=1, max_num_frames=16)
     """
-    from vlmprep.convert.commands import prepare
+    from vlmprep.commands.convert.commands import prepare
 
     return prepare(options)
 
@@ -94,7 +94,7 @@ def curate(options: commands.Curate) -> Any:
 
     >>> api.curate(["mantis", "questions"], "mixture", dedupe="near", drop=["truncated"])["filtered"]
     """
-    from vlmprep.curate.command import curate
+    from vlmprep.commands.curate.command import curate
 
     return curate(options)
 
@@ -105,7 +105,7 @@ def blend(options: commands.Blend) -> Any:
 
     >>> api.blend(["mantis", "questions"], "mixture.yaml", by="tokens", seq_length=4096)
     """
-    from vlmprep.blend import blend
+    from vlmprep.commands.blend import blend
 
     return blend(options)
 
@@ -116,7 +116,7 @@ def stats(options: commands.Stats) -> Any:
 
     >>> api.stats("mantis", seq_length=8192, max_num_images=None)["verdicts"]["ok"]
     """
-    from vlmprep.stats.report import stats
+    from vlmprep.commands.stats.report import stats
 
     return stats(options)
 
@@ -129,7 +129,7 @@ def validate(options: commands.Validate) -> Any:
 
     >>> [finding["key"] for finding in api.validate("mantis", real_samples="none")["findings"]]
     """
-    from vlmprep.validate.report import validate
+    from vlmprep.commands.validate.report import validate
 
     validation = validate(options)
     return validation.summary | {"findings": list(validation.findings())}
@@ -141,7 +141,7 @@ def show(options: commands.Show) -> Any:
 
     >>> [span["text"] for span in api.show("clips", "train__000000")["spans"] if span["supervised"]]
     """
-    from vlmprep.show.command import show
+    from vlmprep.commands.show.command import show
 
     return show(options)
 
@@ -152,7 +152,7 @@ def train_command(options: commands.TrainCommand) -> Any:
 
     >>> api.train_command("mantis", epochs=2)["command"]
     """
-    from vlmprep.launch.command import train_command
+    from vlmprep.commands.train_command.command import train_command
 
     return train_command(options)
 
@@ -163,7 +163,7 @@ def recipes(options: commands.ListRecipes) -> Any:
 
     >>> [recipe["name"] for recipe in api.recipes(model="Qwen/Qwen3-VL-8B-Instruct")["recipes"]]
     """
-    from vlmprep.launch.recipe_list import list_recipes
+    from vlmprep.commands.recipes import list_recipes
 
     return list_recipes(options)
 
@@ -174,7 +174,7 @@ def status(options: commands.Status) -> Any:
 
     >>> api.status("mantis")["next"]
     """
-    from vlmprep.manage import status
+    from vlmprep.commands.manage import status
 
     return status(options)
 
@@ -185,7 +185,7 @@ def resume(options: commands.Resume) -> Any:
 
     >>> api.resume("mantis", retry_rejects=True)
     """
-    from vlmprep.manage import resume
+    from vlmprep.commands.manage import resume
 
     return resume(options)
 
@@ -196,7 +196,7 @@ def finalize(options: commands.Finalize) -> Any:
 
     >>> api.finalize("mantis", max_reject_fraction=0.2)
     """
-    from vlmprep.manage import finalize
+    from vlmprep.commands.manage import finalize
 
     return finalize(options)
 
@@ -207,6 +207,6 @@ def copy_processor(options: commands.CopyProcessor) -> Any:
 
     >>> api.copy_processor("Qwen/Qwen3-VL-8B-Instruct", "keeps-frames")
     """
-    from vlmprep.processor_copy import copy_processor
+    from vlmprep.commands.copy_processor import copy_processor
 
     return copy_processor(options)

@@ -6,7 +6,7 @@ Verdict = Literal["ok", "fitted", "altered", "truncated", "corrupted", "dropped"
 Json = dict[str, Any]
 
 
-class Target(TypedDict):
+class TargetInfo(TypedDict):
     model: str
     processor: str | None
     family: str
@@ -57,7 +57,7 @@ class Conversion(Totals, total=False):
     splits_mapped: dict[str, str]
     removed_by_reason: dict[str, int]
     # Once every shard is written
-    target: Target
+    target: TargetInfo
     recipes: list[str]
     estimated: bool
     exclude_entries: int
@@ -99,7 +99,7 @@ class ProcessorCopy(TypedDict):
 
 class Report(TypedDict):
     dataset: str
-    target: Target
+    target: TargetInfo
     recipes: list[str]
     budget: dict[str, int | None]
     estimated: bool

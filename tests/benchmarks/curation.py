@@ -14,7 +14,7 @@ from tests.factories.images import decode, encode
 from tests.factories.lookalikes import ALTERATIONS, chart, document
 from tests.factories.sources import write_files
 from tests.support import command
-from vlmprep.curate.gallery import Gallery
+from vlmprep.commands.curate.gallery import Gallery
 from vlmprep.media.likeness import sketch
 
 _BEYOND_REACH = {

@@ -9,7 +9,7 @@ import xxhash
 from tests.benchmarks import inputs
 from tests.benchmarks.measuring import goal, heading, in_turn, measure, peer, show
 from tests.support import PROJECT, cli, command
-from vlmprep.shards.reader import read_samples
+from vlmprep.dataset.format.reader import read_samples
 
 BRIDGE = PROJECT / ".envs/bridge/bin/python"
 _COPY = 'cd "$1" && mkdir "$2" && cp --reflink=never --parents */*.zip "$2" && sync'

@@ -95,7 +95,7 @@ def test_bridge_drops_nothing_that_is_converted_to_fit(env_python, published, pr
     ],
 )
 def test_an_estimate_is_never_more_hopeful(published, tmp_path, monkeypatch, model, name):
-    monkeypatch.setattr("vlmprep.tokens.target.fetch_processor", lambda _: None)
+    monkeypatch.setattr("vlmprep.models.target.fetch_processor", lambda _: None)
     dataset = write_dataset(tmp_path / "awkward", awkward_samples(5 * COUNT, SEED))
 
     def counted(target):

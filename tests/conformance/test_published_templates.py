@@ -10,9 +10,9 @@ from tests.factories.images import jpeg
 from tests.factories.published import OTHER_MODELS, QWEN_MODELS
 from tests.support import by_id
 from vlmprep import api
-from vlmprep.chat import parse_conversation
-from vlmprep.tokens.target import Target, TargetSpec
-from vlmprep.tokens.template import ChatTemplate
+from vlmprep.core.conversation import parse_conversation
+from vlmprep.models.target import Target, TargetSpec
+from vlmprep.models.text.template import ChatTemplate
 
 BOX = "<|object_ref_start|>mug<|object_ref_end|><|box_start|>(10,20),(300,400)<|box_end|>"
 THOUGHT = "<think>\nCount.\n</think>\n\n"

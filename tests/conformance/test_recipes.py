@@ -9,8 +9,8 @@ from tests.factories.images import jpeg
 from tests.factories.sources import row
 from tests.support import PROJECT
 from vlmprep import api
-from vlmprep.tokens.families import family_named_by
-from vlmprep.tokens.recipes import all_recipes
+from vlmprep.models.families import family_named_by
+from vlmprep.models.recipes import all_recipes
 
 BUDGET = {"seq_length": 640, "min_pixels": 4096, "max_pixels": 120_000}
 COUNT_LIMITS = {"max_num_images": 4, "max_num_frames": 4, "max_visual_tokens": None}

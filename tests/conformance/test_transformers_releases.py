@@ -34,7 +34,7 @@ def test_clips_are_counted_as_the_release_processes_them(env_python, published, 
 
 
 @pytest.mark.parametrize("environment", ["automodel", "transformers-newest"])
-@pytest.mark.parametrize("tests", ["tokens/test_geometry.py", "training/test_qwen_pixels.py"])
+@pytest.mark.parametrize("tests", ["models/test_geometry.py", "training/test_qwen_pixels.py"])
 def test_the_geometry_and_the_pixels_are_the_releases(run_tests_in, environment, tests):
     done = run_tests_in(environment, f"tests/{tests}", "-p", "tests.conftest")
     assert done.returncode == 0, done.stdout + done.stderr

@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre
 
 from tests.factories.processors import train_tokenizer
 from tests.factories.text import paragraphs
-from vlmprep.tokens.tokenizer import GLM_SPLIT, O200K_SPLIT, TEKKEN_SPLIT
+from vlmprep.models.text.tokenizer import GLM_SPLIT, O200K_SPLIT, TEKKEN_SPLIT
 
 
 @dataclass(frozen=True)

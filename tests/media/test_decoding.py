@@ -10,11 +10,11 @@ import pytest
 
 from tests.factories.images import decode, jpeg
 from tests.factories.videos import PATCH_COLOUR, X264, clip, colour_in, number_in, numbered, remuxed, silence
+from vlmprep.core.processes import ChildDied
+from vlmprep.core.sample import BadRow
 from vlmprep.media.blob import BlobReader, FileSlice
 from vlmprep.media.clip_reader import ClipReader
 from vlmprep.media.decoder import Decoder, FrameSpec
-from vlmprep.processes import ChildDied
-from vlmprep.sample import BadRow
 
 OPEN_GOP = {"x264-params": X264["x264-params"] + ":open-gop=1", "crf": "12"}
 X265 = "log-level=none:keyint=12:min-keyint=12:bframes=3:b-adapt=0:scenecut=0"

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from vlmprep.media.clip_index import runs_to_decode
 from vlmprep.media.frame_choice import choose_frames
-from vlmprep.tokens.resize import size_within
+from vlmprep.models.counts.resize import size_within
 
 
 def steady(frames, fps=25):

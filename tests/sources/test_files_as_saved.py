@@ -13,11 +13,11 @@ from tests.factories.images import jpeg
 from tests.factories.sources import row, write_files, write_jsonl, write_tar, write_zip
 from tests.support import by_id, reasons, rejects, stored
 from vlmprep import UsageError
+from vlmprep.core.sample import BadRow
 from vlmprep.options.groups import ReadingOptions
-from vlmprep.sample import BadRow
 from vlmprep.sources.containers import csv_rows, json_rows
 from vlmprep.sources.containers.record import Record
-from vlmprep.sources.detect import detect
+from vlmprep.sources.mapping.detect import detect
 
 QUESTION, ANSWER = "Où, et; quoi?", 'Un "chat".\nOui.'
 ROW = {"id": 1, "image": "d/café.jpg", "question": QUESTION, "answer": ANSWER}
@@ -123,7 +123,7 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(source, out, prepare
 
 def test_limits_refuse_one_row(source, out, prepare, monkeypatch):
     monkeypatch.setattr("vlmprep.sources.containers.json_rows.MAX_ROW_BYTES", 100_000)
-    monkeypatch.setattr("vlmprep.sources.media_store.MAX_IMAGE_BYTES", 100_000)
+    monkeypatch.setattr("vlmprep.sources.archives.media_store.MAX_IMAGE_BYTES", 100_000)
     write_zip(source / "bomb.zip", {"a.jpg": bytes(200_000)}, compression=8)
     deep = json.loads('{"a":' * 70 + "1" + "}" * 70)
     rows = [

@@ -11,8 +11,8 @@ from tests.factories.images import jpeg
 from tests.factories.sources import row, write_files, write_jsonl, write_tar, write_zip
 from tests.support import by_id, cli, rejects
 from vlmprep import UsageError
+from vlmprep.sources.archives.zips import ZipArchive
 from vlmprep.sources.containers import csv_rows
-from vlmprep.sources.zips import ZipArchive
 
 
 @pytest.mark.parametrize("given", ["source/images", "disk/pictures"])

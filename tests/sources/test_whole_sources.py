@@ -10,8 +10,8 @@ from tests.factories.images import jpeg
 from tests.factories.sources import row, write_files, write_jsonl, write_tar, write_zip
 from tests.support import by_id, cli
 from vlmprep import UsageError
-from vlmprep.sources.gaps import missing_parts
-from vlmprep.sources.splits import split_called
+from vlmprep.sources.find.gaps import missing_parts
+from vlmprep.sources.find.splits import split_called
 
 ROW = '{"question": "Q", "answer": "A"}'
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from tests.factories.sources import write_zip
 from vlmprep import UsageError
+from vlmprep.core.sample import BadRow, Reason
 from vlmprep.media.blob import open_file, read_all
-from vlmprep.sample import BadRow, Reason
-from vlmprep.sources.spill import Spill
-from vlmprep.sources.zips import ZipArchive
+from vlmprep.sources.archives.spill import Spill
+from vlmprep.sources.archives.zips import ZipArchive
 
 FILES = st.dictionaries(
     st.from_regex(r"([a-cé]{1,3}/){0,2}[a-cü]{1,4}\.jpg", fullmatch=True),

@@ -6,13 +6,13 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import vlmprep.training
+import vlmprep.commands.validate
 from tests.factories.energon import FIELD_MAP, chat, members, write_dataset
 from tests.factories.images import jpeg
-from vlmprep.budget import Budget
+from vlmprep.options.budget import Budget
 
 SMALL = Budget(seq_length=256, min_pixels=1024, max_pixels=16384)
-TRIAL = Path(vlmprep.training.__file__).with_name("trial.py")
+TRIAL = Path(vlmprep.commands.validate.__file__).with_name("trial.py")
 
 
 def small(**changes):

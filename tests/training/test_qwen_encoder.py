@@ -12,7 +12,7 @@ from tests.factories.energon import chat, members
 from tests.factories.images import decode, jpeg
 from tests.factories.images import encode as encode_image
 from tests.training.samples import batch_of, encode, frames, mixed_samples, small, supervised_text
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
 from vlmprep.training import QwenVLTaskEncoder
 
 

@@ -7,7 +7,7 @@ import yaml
 from tests.factories.energon import chat, members
 from tests.factories.images import jpeg
 from tests.training.samples import dataset, mixed_samples
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
 from vlmprep.training import ShardDataset
 
 

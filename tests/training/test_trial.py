@@ -16,10 +16,10 @@ from tests.training.samples import (
     sort_lines,
     trial_request,
 )
-from vlmprep.budget import Budget
+from vlmprep.commands.validate.trials.request import TrialRequest
+from vlmprep.commands.validate.trials.run import run_trial
+from vlmprep.options.budget import Budget
 from vlmprep.training import KimiTaskEncoder, QwenVLTaskEncoder
-from vlmprep.training.trials.request import TrialRequest
-from vlmprep.training.trials.run import run_trial
 
 USERS = "tests.training.user_encoders"
 

@@ -17,7 +17,7 @@ from vlmprep import api
 from vlmprep.cli import render_dataset, render_job
 from vlmprep.cli.options import keywords_of, parameters_of
 from vlmprep.cli.terminal import LogFormatter, complain, print_json, say
-from vlmprep.errors import TooManyRejects, VlmprepError, explain
+from vlmprep.core.errors import TooManyRejects, VlmprepError, explain
 from vlmprep.options.commands import Validate
 from vlmprep.version import __version__
 
@@ -81,7 +81,7 @@ def _run_job(function: Any, keywords: dict[str, Any], render: Render) -> None:
 
 def _validate(options: Validate, json: bool) -> None:
     """Unlike `api.validate`, this never holds all the findings, of which there may be millions."""
-    from vlmprep.validate.report import validate
+    from vlmprep.commands.validate.report import validate
 
     validation = validate(options)
     if json:

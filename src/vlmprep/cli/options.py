@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
 from vlmprep.options.commands import Judging
 from vlmprep.options.declaring import Command, Options, flag
 from vlmprep.options.groups import Limits, TargetOptions

@@ -17,12 +17,11 @@ from vlmprep.cli.terminal import (
     table,
     target_lines,
 )
+from vlmprep.core.wording import human_bytes, listed, recipe_encoder_lines
 from vlmprep.options.declaring import flag
-from vlmprep.units import human_bytes
-from vlmprep.wording import listed, recipe_encoder_lines
 
 if TYPE_CHECKING:
-    from vlmprep.validate.report import Validation
+    from vlmprep.commands.validate.report import Validation
 
 Result = dict[str, Any]
 _POINTS = ("total", "min", "p50", "p90", "p99", "max")

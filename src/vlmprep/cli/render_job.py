@@ -4,8 +4,7 @@ import shlex
 from typing import Any
 
 from vlmprep.cli.terminal import cause_lines, counted, how_to_train, say, target_lines
-from vlmprep.units import human_bytes, mapped_splits
-from vlmprep.wording import listed, recipe_encoder_lines
+from vlmprep.core.wording import human_bytes, listed, mapped_splits, recipe_encoder_lines
 
 Result = dict[str, Any]
 
@@ -103,7 +102,7 @@ def _outlook(result: Result, root: str) -> None:
 
 
 def _preview(result: Result) -> None:
-    from vlmprep.convert.preview import describe_layout
+    from vlmprep.commands.convert.preview import describe_layout
 
     say(*map(describe_layout, result["layouts"]))
     if example := result["example"]:

@@ -1,1 +1,1 @@
-"""Reading any finished dataset: its per-sample table, scans and verdicts."""
+"""The format on disk, and reading any finished dataset."""

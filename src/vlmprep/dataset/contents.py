@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from vlmprep.chat import Conversation
+from vlmprep.core.conversation import Conversation
+from vlmprep.core.problems import Problem, fitted_by
+from vlmprep.core.sample import BadRow
+from vlmprep.dataset.format.codec import (
+    StoredChat,
+    box_grid,
+    conversation_of,
+    read_members,
+    usable_times,
+    video_note,
+)
 from vlmprep.media.images import Depth, Quirk, inspect_image
-from vlmprep.problems import Problem, fitted_by
-from vlmprep.sample import BadRow
-from vlmprep.shards.codec import StoredChat, box_grid, conversation_of, read_members, usable_times, video_note
-from vlmprep.tokens.facts import ImageFacts, VideoFacts, pack_times
-from vlmprep.tokens.turn_checks import part_options
+from vlmprep.models.counts.facts import ImageFacts, VideoFacts, pack_times
+from vlmprep.models.text.turn_checks import part_options
 
 _QUIRKS = {
     Quirk.ROTATED: Problem.EXIF_ROTATION,

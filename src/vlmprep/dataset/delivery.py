@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from vlmprep.budget import Budget
-from vlmprep.problems import Verdict
-from vlmprep.tokens.arrays import Ints
-from vlmprep.tokens.costs import Costs
-from vlmprep.tokens.encoders.rules import Outcomes
-from vlmprep.tokens.packing import count_packs
+from vlmprep.core.arrays import Ints
+from vlmprep.core.problems import Verdict
+from vlmprep.models.counts.costs import Costs
+from vlmprep.models.counts.packing import count_packs
+from vlmprep.models.trainers.rules import Outcomes
+from vlmprep.options.budget import Budget
 
 ENDLESS = 2**40
 _MOST_SAMPLES_SIMULATED = 32768

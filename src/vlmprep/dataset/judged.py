@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vlmprep.core.arrays import Ints, distinct
+from vlmprep.core.problems import Verdict, problems_in
 from vlmprep.dataset.contents import Contents, read_contents
+from vlmprep.dataset.format.reader import read_sample_at
 from vlmprep.dataset.setup import Setup
-from vlmprep.problems import Verdict, problems_in
-from vlmprep.shards.reader import read_sample_at
-from vlmprep.tokens.arrays import Ints, distinct
-from vlmprep.tokens.fact_tables import samples_in
-from vlmprep.tokens.fitting import as_delivered
+from vlmprep.models.counts.fact_tables import samples_in
+from vlmprep.models.fitting import as_delivered
 
 COUNTS = ("images", "frames", "visual_tokens", "sequence_length", "supervised_tokens")
 TOKEN_COUNTS = COUNTS[2:]

@@ -5,9 +5,9 @@ from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
-from vlmprep.errors import VlmprepError, explain
-from vlmprep.processes import allotted_cpus, run_all
-from vlmprep.progress import progress
+from vlmprep.core.errors import VlmprepError, explain
+from vlmprep.core.processes import allotted_cpus, run_all
+from vlmprep.core.progress import progress
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

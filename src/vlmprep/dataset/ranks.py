@@ -6,9 +6,9 @@ from itertools import zip_longest
 import numpy as np
 import pyarrow.compute as pc
 
+from vlmprep.core.arrays import Ints
+from vlmprep.core.problems import Verdict
 from vlmprep.dataset.judged import Judged
-from vlmprep.problems import Verdict
-from vlmprep.tokens.arrays import Ints
 
 FIX = "Shuffle it with 'vlmprep curate'."
 _MOST_SUBSET_SKEW = 0.25

@@ -8,19 +8,19 @@ from pathlib import Path
 import pyarrow as pa
 import xxhash
 
+from vlmprep.core.processes import report_progress
+from vlmprep.core.sample import readable
 from vlmprep.dataset.contents import Contents, measure, read_contents
+from vlmprep.dataset.format.codec import member_paths, video_note
+from vlmprep.dataset.format.reader import StoredSample, read_samples
 from vlmprep.dataset.pool import read_in_pool
 from vlmprep.media.images import Depth
-from vlmprep.processes import report_progress
-from vlmprep.sample import readable
-from vlmprep.shards.codec import member_paths, video_note
-from vlmprep.shards.reader import StoredSample, read_samples
+from vlmprep.models.counts.fact_tables import rows_table, side_by_side, table_of
+from vlmprep.models.counts.facts import SampleFacts, TextCounts
+from vlmprep.models.target import Target, TargetSpec
+from vlmprep.models.text.prompts import Prompts
+from vlmprep.models.text.tally import Tally
 from vlmprep.storage.paths import opened_on_disk
-from vlmprep.tokens.fact_tables import rows_table, side_by_side, table_of
-from vlmprep.tokens.facts import SampleFacts, TextCounts
-from vlmprep.tokens.prompt import Prompts
-from vlmprep.tokens.tally import Tally
-from vlmprep.tokens.target import Target, TargetSpec
 
 _IDENTITY_SCHEMA = pa.schema(
     [

@@ -6,19 +6,19 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from vlmprep.budget import Budget
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.opening import METADATASET_FILE, BrokenMetadata, Dataset, Selection, open_datasets
+from vlmprep.models.defaults import default_limits, encoder_for
+from vlmprep.models.families.family import Family
+from vlmprep.models.processor_files import ProcessorFiles, fingerprint
+from vlmprep.models.recipes import find_recipe
+from vlmprep.models.target import Target, TargetSpec, find_target
+from vlmprep.models.trainers.bridge import BridgeQwen
+from vlmprep.options.budget import Budget
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import DEFAULT_MODEL, ENCODERS_LIMITS
-from vlmprep.shards.dataset import METADATASET_FILE, BrokenMetadata, Dataset, Selection, open_datasets
-from vlmprep.tokens.defaults import default_limits, encoder_for
-from vlmprep.tokens.encoders.bridge import BridgeQwen
-from vlmprep.tokens.families.family import Family
-from vlmprep.tokens.processor_files import ProcessorFiles, fingerprint
-from vlmprep.tokens.recipes import find_recipe
-from vlmprep.tokens.target import Target, TargetSpec, find_target
 
-SETTLED_PREFIX = "# vlmprep: "
+FLAGS_PREFIX = "# vlmprep: "
 """Starts the comment in which a blend remembers its flags. Energon allows no keys of ours."""
 _BUDGET_FIELDS = [field.name for field in fields(Budget)]
 
@@ -52,28 +52,28 @@ def dataset_path(path: Path) -> Path:
     return path / METADATASET_FILE if (path / METADATASET_FILE).is_file() else path
 
 
-def settled_flags(path: Path) -> dict[str, Any]:
+def remembered_flags(path: Path) -> dict[str, Any]:
     """Those that a blend remembers."""
     if not (path := dataset_path(path)).is_file():
         return {}
     data = path.read_bytes()
     lines = data.decode(json.detect_encoding(data), "replace").splitlines()
-    comments = (line for line in lines if line.startswith(SETTLED_PREFIX))
+    comments = (line for line in lines if line.startswith(FLAGS_PREFIX))
     try:
-        return {**json.loads(next(comments, "{}").removeprefix(SETTLED_PREFIX))}
+        return {**json.loads(next(comments, "{}").removeprefix(FLAGS_PREFIX))}
     except (ValueError, TypeError) as error:
-        raise UsageError(f"The '{SETTLED_PREFIX}' line of {path} is not a JSON object. Remove it.") from error
+        raise UsageError(f"The '{FLAGS_PREFIX}' line of {path} is not a JSON object. Remove it.") from error
 
 
 def open_setup(path: Path, overrides: dict[str, Any]) -> Setup:
     path = dataset_path(path.absolute())
-    selections, settled = open_datasets(path), settled_flags(path)
-    setup = settle(path, selections, settled | overrides)
+    selections, remembered = open_datasets(path), remembered_flags(path)
+    setup = setup_of(path, selections, remembered | overrides)
     setup.target.warn_of_unused(overrides)
     return replace(setup, budget=setup.target.applicable(setup.budget))
 
 
-def settle(path: Path, selections: list[Selection], overrides: dict[str, Any]) -> Setup:
+def setup_of(path: Path, selections: list[Selection], overrides: dict[str, Any]) -> Setup:
     """`overrides` may hold the target's options and the budget's fields."""
     own = [selection.dataset for selection in selections if selection.dataset.manifest]
 

@@ -11,17 +11,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
+from vlmprep.core.errors import StorageError, UsageError, VlmprepError
+from vlmprep.core.problems import FITTING, mask_of
+from vlmprep.core.sample import readable
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.opening import BrokenMetadata, Dataset, Selection, how_to_rebuild, read_manifest
 from vlmprep.dataset.scan import ScanJob, scan_all
 from vlmprep.dataset.setup import Setup
-from vlmprep.errors import StorageError, UsageError, VlmprepError
 from vlmprep.media.images import Depth
-from vlmprep.problems import FITTING, mask_of
-from vlmprep.sample import readable
-from vlmprep.shards.dataset import BrokenMetadata, Dataset, Selection, how_to_rebuild, read_manifest
-from vlmprep.shards.folder import OutputFolder
+from vlmprep.models.counts.fact_tables import COUNTS_SCHEMA, rows_table, side_by_side
+from vlmprep.models.target import Target
 from vlmprep.storage.paths import file_sizes
-from vlmprep.tokens.fact_tables import COUNTS_SCHEMA, rows_table, side_by_side
-from vlmprep.tokens.target import Target
 
 log = logging.getLogger(__name__)
 

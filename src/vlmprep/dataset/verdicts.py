@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from vlmprep.core.arrays import Ints
+from vlmprep.core.problems import Problem, Verdict, problems_in
 from vlmprep.dataset.judged import Judged
+from vlmprep.models.defaults import default_limits
+from vlmprep.models.target import Target
+from vlmprep.models.trainers.rules import Outcomes, Rules
 from vlmprep.options.groups import ENCODERS_LIMITS
-from vlmprep.problems import Problem, Verdict, problems_in
-from vlmprep.tokens.arrays import Ints
-from vlmprep.tokens.defaults import default_limits
-from vlmprep.tokens.encoders.rules import Outcomes, Rules
-from vlmprep.tokens.target import Target
 
 
 def causes(outcomes: Outcomes, rules: Rules) -> Iterator[tuple[Problem, Verdict, Ints]]:

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from vlmprep.core.arrays import Bools
+from vlmprep.core.errors import UsageError
+from vlmprep.core.expressions import Condition
+from vlmprep.core.sample import BadRow
+from vlmprep.dataset.fetching import SampleFetcher
 from vlmprep.dataset.judged import Judged
-from vlmprep.dataset.shelf import Shelf
-from vlmprep.errors import UsageError
-from vlmprep.expressions import Condition
-from vlmprep.sample import BadRow
-from vlmprep.tokens.arrays import Bools
 
 
 def where_holds(judged: Judged, source: str, workers: int | None) -> Bools:
@@ -17,7 +17,7 @@ def where_holds(judged: Judged, source: str, workers: int | None) -> Bools:
     condition.check([dict.fromkeys(names)], "a sample")
     used = [name for name in names if name == "key" or name in (condition.columns or names)]
     if "id" in used:
-        ids = Shelf.of(judged.setup.selections).ids(judged.table, workers)
+        ids = SampleFetcher.of(judged.setup.selections).ids(judged.table, workers)
         table = table.append_column("id", pa.array(ids, pa.string()))
     holds = np.zeros(len(table), np.bool_)
     rows = (row for batch in table.select(used).to_batches(10_000) for row in batch.to_pylist())

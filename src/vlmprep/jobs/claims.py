@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Plan, read_plan, save_plan
-from vlmprep.shards.folder import OutputFolder
 
 Result = TypeVar("Result")
 

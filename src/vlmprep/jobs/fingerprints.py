@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import xxhash
 
-from vlmprep.shards.reader import read_bytes_at
+from vlmprep.dataset.format.reader import read_bytes_at
 from vlmprep.storage.paths import path_of
 
 

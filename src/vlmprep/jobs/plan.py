@@ -9,16 +9,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
-from vlmprep.budget import Budget
-from vlmprep.chat import Conversation
-from vlmprep.errors import UsageError
+from vlmprep.core.conversation import Conversation
+from vlmprep.core.errors import UsageError
+from vlmprep.core.sample import Reject, Removed
+from vlmprep.dataset.format.checksums import with_checksum, without_checksum
+from vlmprep.dataset.format.folder import FORMAT_VERSION, OutputFolder
+from vlmprep.dataset.format.writer import ShardRecord
+from vlmprep.models.counts.facts import SampleFacts, TextCounts
+from vlmprep.models.target import Target, TargetSpec
+from vlmprep.options.budget import Budget
 from vlmprep.options.groups import PlannedSettings, RunOptions
-from vlmprep.sample import Reject, Removed
-from vlmprep.shards.folder import FORMAT_VERSION, OutputFolder
-from vlmprep.shards.seals import sealed, unsealed
-from vlmprep.shards.writer import ShardRecord
-from vlmprep.tokens.facts import SampleFacts, TextCounts
-from vlmprep.tokens.target import Target, TargetSpec
 
 CONVERSION = 4
 """Raise when the same input and settings would give other samples or counts."""
@@ -176,7 +176,7 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 
 def save_plan(out: OutputFolder, plan: Plan) -> None:
-    out.write_json(out.plan, sealed(plan.to_json()))
+    out.write_json(out.plan, with_checksum(plan.to_json()))
 
 
 def _damaged(out: OutputFolder, cause: object) -> UsageError:
@@ -190,7 +190,7 @@ def read_plan(out: OutputFolder) -> dict[str, Any]:
         value = json.loads(out.plan.read_bytes())
         if value["format"] != FORMAT_VERSION:
             raise UsageError(f"{out.root} was planned by a newer vlmprep. Upgrade, or use --overwrite.")
-        return unsealed(value)
+        return without_checksum(value)
     except (ValueError, LookupError, TypeError) as error:
         raise _damaged(out, error) from error
 

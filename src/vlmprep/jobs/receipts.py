@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 import xxhash
 
+from vlmprep.core.errors import StorageError
+from vlmprep.dataset.format.checksums import file_digest, with_checksum, without_checksum
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.format.writer import ShardRecord
 from vlmprep.dataset.tables import read_parquet
-from vlmprep.errors import StorageError
 from vlmprep.jobs.fingerprints import archive_mark
 from vlmprep.jobs.plan import Plan, Receipt
-from vlmprep.shards.folder import OutputFolder
-from vlmprep.shards.seals import file_digest, sealed, unsealed
-from vlmprep.shards.writer import ShardRecord
 from vlmprep.storage.paths import each_at, file_sizes, path_of
 
 
@@ -26,7 +26,7 @@ def chunk_file(out: OutputFolder, chunk: int, suffix: str) -> Path:
 
 def write_receipt(out: OutputFolder, receipt: Receipt) -> None:
     out.sync(out.root)
-    out.write(chunk_file(out, receipt.chunk, "json"), json.dumps(sealed(asdict(receipt))).encode())
+    out.write(chunk_file(out, receipt.chunk, "json"), json.dumps(with_checksum(asdict(receipt))).encode())
     out.remove(failure_file(out, receipt.chunk))
 
 
@@ -37,7 +37,7 @@ def write_chunk_file(out: OutputFolder, receipt: Receipt, suffix: str, data: byt
 
 def _read_receipt(out: OutputFolder, plan: Plan, chunk: int) -> Receipt | None:
     try:
-        value = unsealed(json.loads(chunk_file(out, chunk, "json").read_bytes()))
+        value = without_checksum(json.loads(chunk_file(out, chunk, "json").read_bytes()))
         # The first release had its notes among the other fields.
         notes = {name: value.pop(name) for name in list(value) if name not in Receipt.__dataclass_fields__}
         value["shards"] = [ShardRecord(*shard) for shard in value["shards"]]

@@ -9,29 +9,29 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from vlmprep.errors import StorageError, TooManyRejects, UsageError, VlmprepError, explain
-from vlmprep.jobs.chunk import ChunkRunner
+from vlmprep.commands.writing.chunk import ChunkRunner
+from vlmprep.commands.writing.planning import provide_processor, require_same_tools
+from vlmprep.commands.writing.publish import is_published, publish, tidy_up, totals, write_rejects
+from vlmprep.commands.writing.resplit import misplaced, resplit
+from vlmprep.commands.writing.summary import summarize
+from vlmprep.core.errors import StorageError, TooManyRejects, UsageError, VlmprepError, explain
+from vlmprep.core.processes import allotted_cpus, run_all
+from vlmprep.core.progress import progress
+from vlmprep.core.sample import MEDIA_REASONS
+from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Assignment, Plan, Receipt, save_plan
-from vlmprep.jobs.planning import provide_processor, require_same_tools
-from vlmprep.jobs.publish import is_published, publish, tidy_up, totals, write_rejects
 from vlmprep.jobs.receipts import all_have_receipts, chunk_file, finished_chunks, record_failure
-from vlmprep.jobs.resplit import misplaced, resplit
 from vlmprep.jobs.slurm import id_ranges
-from vlmprep.jobs.summary import summarize
+from vlmprep.models.target import Target
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import RunOptions, SlurmOptions
-from vlmprep.processes import allotted_cpus, run_all
-from vlmprep.progress import progress
-from vlmprep.sample import MEDIA_REASONS
-from vlmprep.shards.folder import OutputFolder
-from vlmprep.tokens.target import Target
 
 log = logging.getLogger(__name__)
 A_HANDFUL = 5
 """So many rejects never stop a dataset from being published, however small it is."""
 
 
-def settled(run: RunOptions) -> RunOptions:
+def with_task_id(run: RunOptions) -> RunOptions:
     """`run`, checked, and with this process's place among the tasks."""
     if run.slurm and run.task_id is not None:
         raise UsageError("--slurm submits all the tasks. Leave out --task-id.")

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from vlmprep.errors import UsageError, VlmprepError
+from vlmprep.core.errors import UsageError, VlmprepError
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.opening import read_mapping
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import RunOptions, SlurmOptions
-from vlmprep.shards.dataset import read_mapping
-from vlmprep.shards.folder import OutputFolder
 
 DEFAULT_TASKS = 64
 _DEFAULT_MAX_ARRAY_SIZE = 1001

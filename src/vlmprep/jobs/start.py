@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from vlmprep.commands.writing.planning import plan_job, provide_processor
+from vlmprep.commands.writing.summary import summarize
+from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.claims import with_claim
 from vlmprep.jobs.plan import Plan
-from vlmprep.jobs.planning import plan_job, provide_processor
 from vlmprep.jobs.run import run_job
 from vlmprep.jobs.submit import submit_job
-from vlmprep.jobs.summary import summarize
 from vlmprep.options.groups import PlannedSettings, RunOptions
-from vlmprep.shards.folder import OutputFolder
 
 
 def start_job(

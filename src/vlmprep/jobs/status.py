@@ -3,13 +3,13 @@
 import shlex
 from typing import Any
 
-from vlmprep.errors import VlmprepError
+from vlmprep.commands.writing.publish import is_published, totals
+from vlmprep.core.errors import VlmprepError
+from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Plan
-from vlmprep.jobs.publish import is_published, totals
 from vlmprep.jobs.receipts import finished_chunks, read_failures
 from vlmprep.jobs.run import A_HANDFUL
 from vlmprep.jobs.slurm import SubmittedTask, id_ranges, submitted_tasks
-from vlmprep.shards.folder import OutputFolder
 
 
 def job_status(out: OutputFolder, plan: Plan) -> dict[str, Any]:

@@ -3,16 +3,16 @@
 from dataclasses import asdict
 from typing import Any
 
+from vlmprep.commands.writing.planning import require_same_tools
+from vlmprep.commands.writing.publish import is_published
+from vlmprep.commands.writing.summary import summarize
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.opening import read_mapping
 from vlmprep.jobs import slurm
 from vlmprep.jobs.plan import Plan
-from vlmprep.jobs.planning import require_same_tools
-from vlmprep.jobs.publish import is_published
 from vlmprep.jobs.receipts import finished_chunks
 from vlmprep.jobs.run import reopen_rejects
-from vlmprep.jobs.summary import summarize
 from vlmprep.options.groups import RunOptions, SlurmOptions
-from vlmprep.shards.dataset import read_mapping
-from vlmprep.shards.folder import OutputFolder
 
 
 def _with_earlier(out: OutputFolder, run: RunOptions) -> tuple[int, SlurmOptions]:

@@ -10,12 +10,12 @@ import av
 from av import VideoFrame
 from av.stream import Disposition
 
-from vlmprep.limits import MAX_FRAMES_PER_CLIP, MAX_PIXELS
+from vlmprep.core.limits import MAX_FRAMES_PER_CLIP, MAX_PIXELS
+from vlmprep.core.sample import BadRow, Reason
 from vlmprep.media.blob import BlobReader
 from vlmprep.media.clip_index import ClipIndex, duration_of, runs_to_decode, times_of_decoded
 from vlmprep.media.frame_pixels import Display, is_hdr
 from vlmprep.media.truncation import is_truncated
-from vlmprep.sample import BadRow, Reason
 
 _OPEN_OPTIONS = {
     # Only real containers, and no protocol: a playlist would make FFmpeg open other files, or the network.

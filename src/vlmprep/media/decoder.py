@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from vlmprep.core.processes import Child, ChildDied
+from vlmprep.core.sample import BadRow, Reason
 from vlmprep.media.blob import Blob, BlobReader, size_of
 from vlmprep.media.clip_index import ClipIndex
-from vlmprep.processes import Child, ChildDied
-from vlmprep.sample import BadRow, Reason
 
 if TYPE_CHECKING:
     from vlmprep.media.clip_reader import ClipReader

@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
+from vlmprep.core.sample import BadRow, Picture, Reason, Repair
 from vlmprep.media.deep_images import dim_pixels, is_dim, to_8_bit
 from vlmprep.media.images import Depth, Quirk, inspect_image, opened, orientation
-from vlmprep.sample import BadRow, Picture, Reason, Repair
 
 # Resizing rounds the short side down by up to a third, so this stays under the trainer's 200.
 _SAFE_ASPECT_RATIO = 100

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from PIL import Image, UnidentifiedImageError
 
-from vlmprep.limits import MAX_PIXELS
+from vlmprep.core.limits import MAX_PIXELS
+from vlmprep.core.sample import BadRow, Reason
 from vlmprep.media.deep_images import is_dim
-from vlmprep.sample import BadRow, Reason
 
 # Named, because Pillow would hand an EPS file to Ghostscript, which runs it.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "JPEG2000", "PPM", "ICO")

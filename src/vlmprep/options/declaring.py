@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
 
 Value = TypeVar("Value")
 StrPath = str | os.PathLike[str]

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vlmprep.hashing import stable_hash
+from vlmprep.core.hashing import stable_hash
+from vlmprep.core.sample import BadRow, Row
 from vlmprep.options.groups import SelectionOptions
-from vlmprep.sample import BadRow, Row
 from vlmprep.sources.containers.record import Columns, Record
 from vlmprep.sources.mapping.function import RowFunction
+from vlmprep.sources.mapping.reading import Reading, id_of
 from vlmprep.sources.mapping.templates import condition
-from vlmprep.sources.reading import Reading, id_of
 from vlmprep.sources.source_file import SourceFile
 
 

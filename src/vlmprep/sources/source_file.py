@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from vlmprep.sample import BadRow, readable
+from vlmprep.core.sample import BadRow, readable
 from vlmprep.sources.containers import CONTAINERS
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Record
-from vlmprep.sources.reading import Reading
+from vlmprep.sources.mapping.reading import Reading
 
 
 @dataclass(frozen=True)

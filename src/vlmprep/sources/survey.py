@@ -7,24 +7,24 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
+from vlmprep.core.sample import SPLITS, Row, readable
+from vlmprep.dataset.format.writer import MAX_KEY_LENGTH
 from vlmprep.options.groups import ReadingOptions
-from vlmprep.sample import SPLITS, Row, readable
-from vlmprep.shards.writer import MAX_KEY_LENGTH
+from vlmprep.sources.archives.places import MediaPlaces, PlaceFinder
 from vlmprep.sources.containers.record import Columns
-from vlmprep.sources.detect import NoLayout
-from vlmprep.sources.detect_task import settle_task
-from vlmprep.sources.head import Head, outline, read_head
-from vlmprep.sources.locate import Located, Source
+from vlmprep.sources.find.locate import Located, Source
+from vlmprep.sources.find.mixtures import warn_of_repeats
+from vlmprep.sources.find.selection import RowFile
+from vlmprep.sources.find.splits import check_stated, split_called
+from vlmprep.sources.mapping.detect import NoLayout
+from vlmprep.sources.mapping.detect_task import settle_task
 from vlmprep.sources.mapping.function import RowFunction
+from vlmprep.sources.mapping.head import Head, outline, read_head
+from vlmprep.sources.mapping.reading import Reading
 from vlmprep.sources.mapping.templates import condition
-from vlmprep.sources.mixtures import warn_of_repeats
-from vlmprep.sources.places import MediaPlaces, PlaceFinder
-from vlmprep.sources.reading import Reading
 from vlmprep.sources.rows import RowPath
-from vlmprep.sources.selection import RowFile
 from vlmprep.sources.source_file import SourceFile
-from vlmprep.sources.splits import check_stated, split_called
 from vlmprep.storage.paths import path_of
 
 log = logging.getLogger(__name__)

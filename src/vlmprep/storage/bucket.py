@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from vlmprep.errors import Outage, StorageError
+from vlmprep.core.errors import Outage, StorageError
 
 Result = TypeVar("Result")
 
@@ -23,7 +23,7 @@ _EXTRA = "Install vlmprep's s3 extra: pip install 'vlmprep[s3]', or in a clone p
 _CREDENTIALS = "Check the credentials of its profile, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
-class Entry(NamedTuple):
+class ObjectInfo(NamedTuple):
     """An object, or a folder of them."""
 
     name: str
@@ -37,9 +37,9 @@ class Changed(Exception):
     """The object is no longer as a conditional write requires."""
 
 
-def _entry(name: str, found: Any) -> Entry:
+def _entry(name: str, found: Any) -> ObjectInfo:
     is_folder = found.type == "directory"
-    return Entry(
+    return ObjectInfo(
         name, found.content_length, 0 if is_folder else found.last_modified.timestamp(), found.etag, is_folder
     )
 
@@ -148,7 +148,7 @@ class Object:
             fix = "Check the URL, and the profile's region and endpoint"
             raise StorageError(f"{start}: the store answers {status} {code}. {fix}.") from None
 
-    def entry(self) -> Entry | None:
+    def entry(self) -> ObjectInfo | None:
         """None also for a folder."""
         if not self._key:
             return None
@@ -158,11 +158,11 @@ class Object:
             return None
         return None if found.type == "directory" else _entry(self._key.rpartition("/")[2], found)
 
-    def entries(self, deep: bool = False, most: int | None = None) -> list[Entry]:
+    def entries(self, deep: bool = False, most: int | None = None) -> list[ObjectInfo]:
         """What it holds as a folder, named from there."""
         prefix = self._key and self._key + "/"
 
-        def listed() -> list[Entry]:
+        def listed() -> list[ObjectInfo]:
             found = self._store.list_objects(prefix, include_directories=not deep)
             inside = (each for each in found if each.key.startswith(prefix))
             return [_entry(each.key[len(prefix) :], each) for each in islice(inside, most)]

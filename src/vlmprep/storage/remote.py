@@ -11,7 +11,7 @@ from pathlib import Path, PosixPath
 from typing import Any, NamedTuple, Self
 
 from vlmprep.storage.ahead import held, in_order
-from vlmprep.storage.bucket import Entry, Object
+from vlmprep.storage.bucket import Object, ObjectInfo
 from vlmprep.storage.scratch import kept, scratch_path
 
 _FIRST_READ, _LARGEST_READ = 2**16, 2**24
@@ -141,7 +141,7 @@ class RemotePath(PosixPath):
 
         return kept((str(self), [(entry.name, entry.size, entry.etag) for entry in files]), fetch)
 
-    def files_under(self) -> Iterator[Entry]:
+    def files_under(self) -> Iterator[ObjectInfo]:
         return (entry for entry in self.object.entries(deep=True) if not entry.is_folder)
 
 

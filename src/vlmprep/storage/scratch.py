@@ -12,7 +12,7 @@ from pathlib import Path
 
 import xxhash
 
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
 
 _STALE_SECONDS = 3 * 24 * 3600
 

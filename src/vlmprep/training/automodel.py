@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from vlmprep.errors import UsageError
-from vlmprep.shards.codec import FIELD_MAP, read_members
-from vlmprep.shards.dataset import Dataset
-from vlmprep.shards.reader import read_sample_at, read_samples
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.format.codec import FIELD_MAP, read_members
+from vlmprep.dataset.format.reader import read_sample_at, read_samples
+from vlmprep.dataset.opening import Dataset
 from vlmprep.storage.paths import is_remote
 from vlmprep.training.example import Example
 

@@ -8,8 +8,8 @@ from megatron.bridge.data.builders.energon import EnergonTaskEncoderConfig
 from megatron.energon.epathlib import EPath
 from transformers import AutoProcessor
 
-from vlmprep.budget import Budget
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
+from vlmprep.options.budget import Budget
 from vlmprep.training import CRUDE_CONFIG
 from vlmprep.training.qwen_encoder import QwenVLTaskEncoder
 

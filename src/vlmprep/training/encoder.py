@@ -10,10 +10,10 @@ import yaml
 from megatron.energon import Batch, Cooker, Sample, TaskEncoder, stateless
 from megatron.energon.epathlib import EPath
 
-from vlmprep.budget import Budget
-from vlmprep.shards.codec import FIELD_MAP, StoredChat, read_members
-from vlmprep.tokens.families.family import Family
-from vlmprep.tokens.thinning import UNSTATED_FPS, frames_to_train_on
+from vlmprep.dataset.format.codec import FIELD_MAP, StoredChat, read_members
+from vlmprep.models.counts.thinning import UNSTATED_FPS, frames_to_train_on
+from vlmprep.models.families.family import Family
+from vlmprep.options.budget import Budget
 from vlmprep.training import CRUDE_CONFIG
 from vlmprep.training.example import Example
 from vlmprep.training.fitting import FittedExample, fit_example

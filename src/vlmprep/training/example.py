@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vlmprep.chat import Conversation, Part, is_media, parse_conversation, parts_of
-from vlmprep.shards.codec import box_grid, conversation_of, usable_times, video_note
-from vlmprep.tokens.thinning import UNSTATED_FPS
+from vlmprep.core.conversation import Conversation, Part, is_media, parse_conversation, parts_of
+from vlmprep.dataset.format.codec import box_grid, conversation_of, usable_times, video_note
+from vlmprep.models.counts.thinning import UNSTATED_FPS
 from vlmprep.training.picture import LazyPicture
 
 

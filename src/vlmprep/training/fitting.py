@@ -6,18 +6,18 @@ from typing import Any
 
 import transformers
 
-from vlmprep.budget import Budget
-from vlmprep.problems import Problem
-from vlmprep.tokens.costs import Costs
-from vlmprep.tokens.counter import TokenCounter
-from vlmprep.tokens.encoders.own import OwnEncoder
-from vlmprep.tokens.facts import ImageFacts, Samples, VideoFacts, pack_times
-from vlmprep.tokens.families.family import Family, Processing
-from vlmprep.tokens.fitting import fit_conversation, is_within
-from vlmprep.tokens.prompt import TemplatePrompts
-from vlmprep.tokens.releases import Release
-from vlmprep.tokens.template import ChatTemplate
-from vlmprep.tokens.thinning import evenly_spread
+from vlmprep.core.problems import Problem
+from vlmprep.models.counts.costs import Costs
+from vlmprep.models.counts.facts import ImageFacts, Samples, VideoFacts, pack_times
+from vlmprep.models.counts.thinning import evenly_spread
+from vlmprep.models.families.family import Family, Processing
+from vlmprep.models.fitting import fit_conversation, is_within
+from vlmprep.models.releases import Release
+from vlmprep.models.text.counter import TokenCounter
+from vlmprep.models.text.prompts import TemplatePrompts
+from vlmprep.models.text.template import ChatTemplate
+from vlmprep.models.trainers.own import OwnEncoder
+from vlmprep.options.budget import Budget
 from vlmprep.training.example import Example, TimedFrames
 from vlmprep.training.prompt import render_prompt
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from vlmprep.budget import Budget
-from vlmprep.errors import UsageError
-from vlmprep.tokens.families.kimi_k25 import KimiK25
+from vlmprep.core.errors import UsageError
+from vlmprep.models.families.kimi_k25 import KimiK25
+from vlmprep.options.budget import Budget
 from vlmprep.training.example import Example
 from vlmprep.training.fitting import fit_example
 from vlmprep.training.processors import require_family

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from vlmprep.budget import Budget
-from vlmprep.errors import UsageError
-from vlmprep.tokens.families.kimi_k25 import KimiK25
+from vlmprep.core.errors import UsageError
+from vlmprep.models.families.kimi_k25 import KimiK25
+from vlmprep.options.budget import Budget
 from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample
 from vlmprep.training.kimi_batches import kimi_batch
 

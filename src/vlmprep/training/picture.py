@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from vlmprep.core.sample import BadRow
 from vlmprep.media.image_repair import as_shown
 from vlmprep.media.images import opened, orientation, pending_orientation
-from vlmprep.sample import BadRow
 from vlmprep.training.jpeg import decode_jpeg
 
 _FIRST_SIDEWAYS_ORIENTATION = 5

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from vlmprep.errors import UsageError
-from vlmprep.tokens.families import FAMILIES
-from vlmprep.tokens.families.family import Family
+from vlmprep.core.errors import UsageError
+from vlmprep.models.families import FAMILIES
+from vlmprep.models.families.family import Family
 
 
 def family_of(processor: Any) -> type[Family] | None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from vlmprep.chat import ROLES, Conversation, is_media, parts_of, plain_content
-from vlmprep.tokens.families.family import ChatFormat
+from vlmprep.core.conversation import ROLES, Conversation, is_media, parts_of, plain_content
+from vlmprep.models.families.family import ChatFormat
 from vlmprep.training.example import Example
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from megatron.energon import stateless
 
-from vlmprep.budget import Budget
-from vlmprep.errors import UsageError
-from vlmprep.tokens.families.qwen2_vl import Qwen25VL
+from vlmprep.core.errors import UsageError
+from vlmprep.models.families.qwen2_vl import Qwen25VL
+from vlmprep.options.budget import Budget
 from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.metadata import sample_metadata

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from PIL import Image
 
-from vlmprep.tokens.families.family import Family
-from vlmprep.tokens.thinning import frames_to_train_on
+from vlmprep.models.counts.thinning import frames_to_train_on
+from vlmprep.models.families.family import Family
 from vlmprep.training.example import Example, TimedFrames
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.picture import LazyPicture

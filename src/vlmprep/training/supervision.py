@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from vlmprep.tokens.families.family import ChatFormat
+from vlmprep.models.families.family import ChatFormat
 
 
 def supervised_mask(ids: list[int], tokenizer: Any, chat: ChatFormat) -> torch.Tensor:

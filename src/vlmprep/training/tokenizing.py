@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from vlmprep.budget import Budget
-from vlmprep.tokens.families.family import ChatFormat, Family
-from vlmprep.tokens.thinning import UNSTATED_FPS, frames_to_train_on
+from vlmprep.models.counts.thinning import UNSTATED_FPS, frames_to_train_on
+from vlmprep.models.families.family import ChatFormat, Family
+from vlmprep.options.budget import Budget
 from vlmprep.training.example import TimedFrames
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.sequence import MEDIA_FIELDS, MediaItem, TokenSequence

@@ -9,9 +9,9 @@ from tests.factories.energon import chat, members
 from tests.factories.images import jpeg
 from tests.training.manual import example_under
 from tests.training.samples import dataset, mixed_samples, small, sort_lines, trial_request
+from vlmprep.commands.validate.trials.request import TrialRequest
+from vlmprep.commands.validate.trials.run import run_trial
 from vlmprep.training import ShardDataset, kimi_collate, split_microbatches
-from vlmprep.training.trials.request import TrialRequest
-from vlmprep.training.trials.run import run_trial
 
 
 @pytest.fixture

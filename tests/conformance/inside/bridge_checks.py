@@ -16,11 +16,11 @@ from tests.factories.energon import chat, members
 from tests.factories.images import encode, jpeg
 from tests.training.manual import run_example_under
 from tests.training.samples import SMALL, batch_of, dataset, mixed_samples, small, sort_lines, trial_request
-from vlmprep.errors import UsageError
-from vlmprep.tokens.packing import count_packs
-from vlmprep.training.trials.cpu_bridge import prepare_bridge
-from vlmprep.training.trials.request import TrialRequest
-from vlmprep.training.trials.run import run_trial
+from vlmprep.commands.validate.trials.cpu_bridge import prepare_bridge
+from vlmprep.commands.validate.trials.request import TrialRequest
+from vlmprep.commands.validate.trials.run import run_trial
+from vlmprep.core.errors import UsageError
+from vlmprep.models.counts.packing import count_packs
 
 prepare_bridge()
 

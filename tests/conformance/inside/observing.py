@@ -15,7 +15,7 @@ from megatron.energon import SkipSample, WorkerConfig, get_loader
 from megatron.energon.dataset_config import get_dataset_from_config
 
 from tests.conformance.inside.meaning import conversation_in, meant, stored_members
-from vlmprep.training.trials.cpu_bridge import prepare_bridge
+from vlmprep.commands.validate.trials.cpu_bridge import prepare_bridge
 
 CONFIGS = {
     "bridge-qwen": "megatron.bridge.data.builders.energon:QwenVLEnergonTaskEncoderConfig",

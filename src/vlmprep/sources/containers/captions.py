@@ -6,15 +6,15 @@ from pathlib import Path
 
 import xxhash
 
-from vlmprep.limits import MAX_ROW_BYTES
+from vlmprep.core.limits import MAX_ROW_BYTES
+from vlmprep.core.sample import BadRow
 from vlmprep.media.names import is_image_name, is_video_name
-from vlmprep.sample import BadRow
+from vlmprep.sources.archives.paths import loose_form
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Columns, Record, too_large
 from vlmprep.sources.containers.sidecars import sidecar_columns
-from vlmprep.sources.listing import list_files
-from vlmprep.sources.paths import loose_form
-from vlmprep.sources.splits import split_called, split_word
+from vlmprep.sources.find.listing import list_files
+from vlmprep.sources.find.splits import split_called, split_word
 from vlmprep.storage.paths import each_at
 from vlmprep.storage.remote import RemotePath
 

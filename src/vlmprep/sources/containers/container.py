@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
-from vlmprep.shards.seals import file_digest
+from vlmprep.dataset.format.checksums import file_digest
 from vlmprep.sources.containers.record import Record
 
 

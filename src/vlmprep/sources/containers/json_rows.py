@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from vlmprep.errors import UsageError
-from vlmprep.limits import MAX_ROW_BYTES
+from vlmprep.core.errors import UsageError
+from vlmprep.core.limits import MAX_ROW_BYTES
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Record, too_large
 from vlmprep.sources.containers.text_files import open_text

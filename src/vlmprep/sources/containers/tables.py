@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Record, not_utf8
 from vlmprep.storage.remote import RemotePath

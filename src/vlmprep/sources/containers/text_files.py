@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from vlmprep.errors import UsageError
+from vlmprep.core.errors import UsageError
 
 
 @contextmanager

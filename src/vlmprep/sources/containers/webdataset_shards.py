@@ -10,18 +10,18 @@ from typing import IO
 
 from natsort import natsorted
 
-from vlmprep.errors import UsageError
-from vlmprep.limits import MAX_CLIP_BYTES, MAX_ROW_BYTES
+from vlmprep.core.errors import UsageError
+from vlmprep.core.limits import MAX_CLIP_BYTES, MAX_ROW_BYTES
+from vlmprep.core.sample import BadRow
+from vlmprep.dataset.format.checksums import file_digest
+from vlmprep.dataset.format.codec import StoredChat, read_members, stored_frames
+from vlmprep.dataset.format.folder import META
+from vlmprep.dataset.opening import Dataset
 from vlmprep.media.names import is_image_name, is_video_name
-from vlmprep.sample import BadRow
-from vlmprep.shards.codec import StoredChat, read_members, stored_frames
-from vlmprep.shards.dataset import Dataset
-from vlmprep.shards.folder import META
-from vlmprep.shards.seals import file_digest
+from vlmprep.sources.archives.tars import reading_tar, stream_members
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Columns, Record, malformed, too_large
 from vlmprep.sources.containers.sidecars import sidecar_columns
-from vlmprep.sources.tars import reading_tar, stream_members
 
 _KEY = re.compile(r"(?:.*/)?[^.]*")
 # A shard's clip is read into memory, where a loose one is read in place.

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from vlmprep.sources.containers.record import malformed
-from vlmprep.sources.layouts.layout import as_objects, is_blank, unstring
+from vlmprep.sources.mapping.layouts.layout import as_objects, is_blank, unstring
 
 _TEXT_FIELDS = ("answer", "text", "raw", "caption", "sent", "sentence", "value")
 

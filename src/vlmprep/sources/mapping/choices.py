@@ -5,10 +5,10 @@ import unicodedata
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from vlmprep.errors import UsageError
-from vlmprep.sample import BadRow, Reason
+from vlmprep.core.errors import UsageError
+from vlmprep.core.sample import BadRow, Reason
 from vlmprep.sources.containers.record import Columns
-from vlmprep.sources.layouts.layout import as_list, is_blank, unstring
+from vlmprep.sources.mapping.layouts.layout import as_list, is_blank, unstring
 
 LIST_COLUMNS = ("choices", "options", "candidates", "answer_choices", "answer_options")
 _ONE_OPTION = re.compile(r"(|a|opt|option|choice)[ _-]?(\d|(?<![a-z]a)[a-j])")

@@ -14,9 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from vlmprep.errors import UsageError
-from vlmprep.sample import BadRow, Reason
-from vlmprep.shards.seals import file_digest
+from vlmprep.core.errors import UsageError
+from vlmprep.core.sample import BadRow, Reason
+from vlmprep.dataset.format.checksums import file_digest
 from vlmprep.sources.containers.record import Columns, Record, describe
 
 

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-from vlmprep.sample import BadRow, Box, Message, Reason
-from vlmprep.sources.layouts.layout import as_list, is_blank, unstring
+from vlmprep.core.sample import BadRow, Box, Message, Reason
+from vlmprep.sources.mapping.layouts.layout import as_list, is_blank, unstring
 
 # A character of private use.
 MARK = re.compile("\ue001(\\d+)\ue001")

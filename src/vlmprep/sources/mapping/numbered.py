@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from vlmprep.nonsense import CODE, LABELLED_TAG, NUMBERED_TAG
-from vlmprep.sample import BadRow, Box, Reason, Repair, Row
+from vlmprep.core.nonsense import CODE, LABELLED_TAG, NUMBERED_TAG
+from vlmprep.core.sample import BadRow, Box, Reason, Repair, Row
 
 NUMBERED_COLUMN = re.compile(r"(?:image|img)[ _]?(\d{1,4})")
 _TAG_OR_CODE = re.compile(f"{CODE}|{NUMBERED_TAG.pattern}", re.DOTALL)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from vlmprep.expressions import Template
-from vlmprep.sample import BadRow, Message, Reason
+from vlmprep.core.expressions import Template
+from vlmprep.core.sample import BadRow, Message, Reason
 from vlmprep.sources.containers.record import Columns
-from vlmprep.sources.layouts.layout import is_blank
 from vlmprep.sources.mapping import choices
 from vlmprep.sources.mapping.answers import exchanges
+from vlmprep.sources.mapping.layouts.layout import is_blank
 from vlmprep.sources.mapping.marks import Marked
 from vlmprep.sources.mapping.templates import template
 

@@ -7,9 +7,9 @@ from typing import Any
 from jinja2 import pass_context
 from jinja2.runtime import Context
 
-from vlmprep.expressions import Condition, Template, is_null
-from vlmprep.sources.layouts.layout import unstring
+from vlmprep.core.expressions import Condition, Template, is_null
 from vlmprep.sources.mapping import choices
+from vlmprep.sources.mapping.layouts.layout import unstring
 from vlmprep.sources.mapping.marks import box_of, mark
 
 

@@ -1,0 +1,186 @@
+"""The plan of a conversion: a source's files, where their media are, and its chunks."""
+
+import logging
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+from vlmprep.commands.convert.chunking import Chunk, archive_chunks, cut_into_chunks
+from vlmprep.commands.convert.first_look import check_first_rows, check_video_is_trainable
+from vlmprep.commands.convert.preview import announce
+from vlmprep.commands.convert.settings import ConversionSettings
+from vlmprep.commands.convert.spool import is_whole
+from vlmprep.commands.convert.streaming import share_out
+from vlmprep.commands.convert.worker import ConversionWorker
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.jobs.plan import Assignment, Plan, Receipt, Worker
+from vlmprep.models.target import Target
+from vlmprep.options.groups import RunOptions
+from vlmprep.sources.archives.places import MediaPlaces, PlaceFinder, places_from_json, places_to_json
+from vlmprep.sources.find.fingerprints import Fingerprint, fingerprint_files, has_changed
+from vlmprep.sources.find.locate import Located, Source, locate
+from vlmprep.sources.find.unread import check_unread
+from vlmprep.sources.mapping.function import RowFunction
+from vlmprep.sources.rows import RowPath
+from vlmprep.sources.sampling import find_cutoffs
+from vlmprep.sources.source_file import SourceFile
+from vlmprep.sources.survey import Survey, find_places, survey
+from vlmprep.storage.paths import path_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionPlan(Plan):
+    kind = "convert"
+
+    settings: ConversionSettings
+    root: str
+    commit: str | None
+    files: list[SourceFile]
+    places: list[MediaPlaces]
+    chunks: list[Chunk]
+    annotations: dict[str, Fingerprint]
+    function: RowFunction | None = None
+    cutoffs: dict[str, int] = field(default_factory=dict)
+    excluded_rows: int = 0
+
+    @classmethod
+    def make(cls, out: OutputFolder, settings: ConversionSettings, run: RunOptions, target: Target) -> Self:
+        located = locate(settings.source, settings)
+        folders = {located.root, *((located.root / file.name).parent for file in located.files)}
+        if out.root.resolve() in (folder.resolve() for folder in folders):
+            raise UsageError(f"--output-dir {out.root} is the source's own folder. Give a folder of its own.")
+        found = survey(settings.source, located, settings)
+        check_video_is_trainable(found, target)
+        check_first_rows(found, settings)
+        check_unread(located, found, settings)
+        annotations = fingerprint_files(found.root, located.files)
+        if settings.max_per_subset:
+            cutoffs = find_cutoffs(found, settings.max_per_subset, settings.limit)
+            found = replace(found, path=replace(found.path, cutoffs=cutoffs))
+        chunks, spool = cut_into_chunks(out, found, settings)
+        plan = cls(
+            settings=settings,
+            root=str(found.root),
+            commit=located.commit,
+            files=found.files,
+            places=found.places,
+            annotations=annotations,
+            chunks=chunks,
+            spool=spool,
+            function=found.path.function,
+            cutoffs=dict(found.path.cutoffs),
+            excluded_rows=_count_excluded(located),
+        )
+        if not run.task_id:
+            announce(out, found, plan.rows, settings, run, target.spec)
+        return plan
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        request = value.pop("request")
+        return replace(
+            cls(
+                settings=ConversionSettings.among(request | {"source": Source.from_json(request["source"])}),
+                **value,
+            ),
+            files=[SourceFile.from_json(file) for file in value["files"]],
+            places=places_from_json(value["places"]),
+            chunks=[Chunk(*chunk) for chunk in value["chunks"]],
+            function=RowFunction(**value["function"]) if value.get("function") else None,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return Plan.to_json(replace(self, places=[])) | {"places": places_to_json(self.places)}
+
+    def settings_json(self) -> dict[str, Any]:
+        return asdict(self.settings) | {"source": self.settings.source.to_json()}
+
+    def chunk_sizes(self) -> dict[int, int | None]:
+        return {index: chunk.rows for index, chunk in enumerate(self.chunks) if chunk.kind != "leftover"}
+
+    def closing_chunks(self) -> list[int]:
+        return [index for index, chunk in enumerate(self.chunks) if chunk.kind == "leftover"]
+
+    def closing_work(self, finished: dict[int, Receipt]) -> list[Assignment]:
+        archives = {index: chunk.archive for index, chunk in enumerate(self.chunks) if chunk.archive}
+        return [
+            work for leftover in self.closing_chunks() for work in share_out(archives, leftover, finished)
+        ]
+
+    @property
+    def rows(self) -> int | None:
+        counts = [chunk.rows for chunk in self.chunks if chunk.kind != "archive"]
+        return None if None in counts else sum(filter(None, counts)) + self.excluded_rows
+
+    @property
+    def validation_fraction(self) -> float:
+        return self.settings.validation_fraction
+
+    def sources(self) -> dict[str, Any]:
+        return {"root": self.root, "commit": self.commit, "files": self.annotations}
+
+    def changed_inputs(self) -> list[str]:
+        root, source = path_of(self.root), self.settings.source
+        if source.on_hub:  # A commit does not change, and the node may be offline.
+            now = {file.name: file.reader for file in self.files}
+            names = sorted(now)
+        else:
+            now = {file.name: file.container for file in locate(source, self.settings).files}
+            names = sorted({*now, *self.annotations})
+        changes = self.function.changes() if self.function else []
+        for name in names:
+            if name not in self.annotations:
+                changes.append(f"{name} is new")
+            elif name not in now or not (root / name).exists():
+                changes.append(f"{name} is gone")
+            elif has_changed(root / name, now[name], self.annotations[name]):
+                changes.append(f"{name} has changed")
+        return changes
+
+    def worker(self, out: OutputFolder, run: RunOptions) -> Worker:
+        return ConversionWorker(
+            out, self._survey, self.chunks, self.spool, self.settings, run, self.target(out)
+        )
+
+    @property
+    def _survey(self) -> Survey:
+        path = RowPath(self.settings, self.function, self.cutoffs)
+        return Survey(path_of(self.root), self.files, self.places, path, excluded_rows=self.excluded_rows)
+
+    def mend(self, out: OutputFolder) -> None:
+        if self.spool and not is_whole(out.spool / self.spool):
+            log.warning(f"The copy of the rows in {out.spool} is missing or damaged. Making it again.")
+            if cut_into_chunks(out, self._survey, self.settings)[1] != self.spool:
+                raise UsageError(f"The source has changed since {out.root} was planned. Add --overwrite.")
+
+    def with_restored_media(self) -> Self:
+        root, settings, places = path_of(self.root), self.settings, list(self.places)
+        finder = PlaceFinder({str(root / name) for name in self.annotations})
+        users = {file.places: (file, file.split) for file in self.files}
+        users |= {
+            number: (file, split) for file in self.files for split, number in file.places_by_split.items()
+        }
+        for number, (file, split) in users.items():
+            places[number] = find_places(finder, settings.source, root, file, split, settings)
+        del places[max(users) + 1 :]  # The shared ones, as they were.
+        added = [chunk for chunk in archive_chunks(places) if chunk not in self.chunks]
+        if added and not self.closing_chunks():
+            if not any(place.streamed for place in self.places):
+                log.warning(
+                    f"{added[0].archive} is new, and this job streams none. Unpack it, or use --overwrite."
+                )
+            added = []
+        return replace(self, places=places, chunks=self.chunks + added)
+
+
+def _count_excluded(located: Located) -> int:
+    rows = 0
+    for file in located.excluded:
+        # Counting a shard would read its media. A file may also be excluded because it is broken.
+        if file.container.has_ranges or not file.container.holds_media:
+            with suppress(UsageError, OSError):
+                rows += file.container.count_rows(located.root / file.name)
+    return rows

@@ -1,0 +1,228 @@
+"""What a conversion will do, from its first rows: the layout, an example, likely rejects and the size."""
+
+import logging
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any
+
+from vlmprep.commands.convert.draft import Draft
+from vlmprep.commands.convert.first_look import check_first_rows, check_video_is_trainable
+from vlmprep.commands.convert.settings import ConversionSettings
+from vlmprep.commands.convert.spool import Entry
+from vlmprep.commands.writing.planning import target_of
+from vlmprep.core.conversation import parse_conversation
+from vlmprep.core.sample import BadRow, Reason, Reject, Row
+from vlmprep.core.wording import human_bytes, mapped_splits
+from vlmprep.dataset.format.codec import MEMBERS, read_members
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.format.writer import BLOCK, padded
+from vlmprep.jobs.plan import Encoded
+from vlmprep.models.target import TargetSpec
+from vlmprep.options.groups import RunOptions
+from vlmprep.sources.find.locate import locate
+from vlmprep.sources.find.unread import check_unread
+from vlmprep.sources.mapping.task import Task
+from vlmprep.sources.samples import RowReader, split_of
+from vlmprep.sources.survey import Survey, survey
+from vlmprep.steps.pipeline import Stages
+
+log = logging.getLogger(__name__)
+_ROWS_WITH_CLIPS = 20
+_CLIPS_SIZED = 4
+_JPEG_BYTES_PER_PIXEL = 0.2  # Natural video at quality 90. Other content is within a factor of two or three.
+
+
+def layouts(found: Survey, settings: ConversionSettings) -> list[dict[str, Any]]:
+    """The ways in which the files are read, each with the files that are read so."""
+    groups: dict[str, dict[str, Any]] = {}
+    for file, head in zip_longest(found.files, found.heads):
+        about = {
+            "container": file.container,
+            "layout": file.reading.layout,
+            "columns": [*filter(None, file.reading.text_columns), *file.media_seen],
+            "mapping": _mapping(file.reading.task),
+        }
+        lists: dict[str, list[str]] = {"files": [], "subsets": [], "splits": [], "unused_columns": []}
+        group = groups.setdefault(str(about), about | lists | {"splits_mapped": {}})
+        rows = head.rows(file.reading, found.path) if head and file.reading.split_column else []
+        for row in rows or [Row([])]:
+            group["splits_mapped"][row.split or file.source_split] = split_of(file, row, settings)
+        group["files"].append(file.name)
+        unused = (("unused_columns", column) for column in found.unused_columns.get(file.name, []))
+        for name, value in (("subsets", file.subset), ("splits", file.split), *unused):
+            if value not in group[name]:
+                group[name].append(value)
+    return list(groups.values())
+
+
+def _mapping(task: Task) -> list[str]:
+    """What is done to the rows that the user has not asked for in so many words."""
+    if not (task.choices and task.answer_is):
+        return []
+    kind = {"index": "index from 0", "index-from-1": "index from 1"}.get(task.answer_is, task.answer_is)
+    context = f"The text in {task.context_column} goes before it. " if task.context_column else ""
+    return [
+        f"Multiple choice: the options in the column {', '.join(task.choices)} are lettered, "
+        f"and follow the question. {context}"
+        f"The answer is read as the option's {kind}, and written as its letter and text."
+    ]
+
+
+def describe_layout(group: dict[str, Any]) -> str:
+    files = group["files"][0] if len(group["files"]) == 1 else f"{len(group['files'])} files"
+    subsets = ", ".join(group["subsets"]) if len(group["subsets"]) <= 4 else str(len(group["subsets"]))
+    unused = group["unused_columns"]
+    notes = f"\nThese columns are not used, and not stored: {', '.join(unused)}." if unused else ""
+    notes = "".join(f"\n{line}" for line in group["mapping"]) + notes
+    if "split" in unused:
+        notes += " To put each row in the split that it names, add --split-column split."
+    return (
+        f"Found {files} ({group['container']}): layout {group['layout']}, "
+        f"columns {', '.join(group['columns'])}; "
+        f"subsets: {subsets}; splits: {mapped_splits(group['splits_mapped'])}.{notes}"
+    )
+
+
+@contextmanager
+def _first_drafts(
+    found: Survey, settings: ConversionSettings, run: RunOptions, spec: TargetSpec
+) -> Iterator[tuple[Stages, list[list[Draft | Reject]]]]:
+    entries = [
+        Entry(number, row, record)
+        for number, (file, head) in enumerate(zip(found.files, found.heads, strict=False))
+        for row, record in head.records.items()
+    ]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Stages(OutputFolder(Path(scratch)), settings, run, spec)) as stages,
+    ):
+        reader = RowReader(found, settings, stages.spill)
+        results: list[list[Draft | Reject]] = []
+        kept: Counter[int] = Counter()
+        for entry in entries[: settings.limit]:
+            if kept[entry.file] < _ROWS_WITH_CLIPS or not found.files[entry.file].has_clips:
+                results.append(reader.read(entry))
+                kept[entry.file] += bool(results[-1])
+        yield stages, results
+
+
+def announce(
+    out: OutputFolder,
+    found: Survey,
+    rows: int | None,
+    settings: ConversionSettings,
+    run: RunOptions,
+    spec: TargetSpec,
+) -> None:
+    """Say what was found and, for video, how much space it will take."""
+    for group in layouts(found, settings):
+        log.info(describe_layout(group))
+    if not any(file.has_clips for file in found.files):
+        return
+    with _first_drafts(found, settings, run, spec) as (stages, by_row):
+        drafts = list(chain.from_iterable(by_row))
+        per_row = _frame_bytes_per_row(stages, drafts) * len(drafts) / len(by_row)
+    rows = rows or _rows_in_shards(found)
+    size = int(per_row * rows)
+    if not out.is_on_disk:
+        log.info(f"Estimated output size: about {human_bytes(size)} for {rows:,} rows.")
+        return
+    existing = next(folder for folder in (out.root, *out.root.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    message = (
+        f"Estimated output size: about {human_bytes(size)} for {rows:,} rows. Free space in {out.root}: "
+        f"{human_bytes(free)}."
+    )
+    if size > free:
+        log.warning(f"{message} That may not be enough: lower --max-frame-pixels, --fps or --jpeg-quality.")
+    else:
+        log.info(message)
+
+
+def _rows_in_shards(found: Survey) -> int:
+    """An estimate, from the size of the first shard's first samples."""
+    head, sizes = found.heads[0], [(found.root / file.name).stat().st_size for file in found.files]
+    rows, count = head.rows(found.files[0].reading, found.path), len(head.records)
+    media = sum(len(ref) for row in rows for ref in row.references())
+    return max(round(sum(sizes) * count / (media + 4 * BLOCK * count)), count)
+
+
+def _frame_bytes_per_row(stages: Stages, drafts: list[Draft | Reject]) -> float:
+    """From the indexes of a few clips. Where none can be opened yet, the most that the budget allows."""
+    pixels: list[int] = []
+    with_clips = [draft for draft in drafts if isinstance(draft, Draft) and draft.row.clips]
+    for draft in with_clips[:: -(-len(with_clips) // _CLIPS_SIZED) or 1]:
+        with suppress(BadRow):
+            videos = stages.framer.fit(stages.repair_text(draft)).shape.videos
+            pixels.append(sum(len(video.numbers) * video.width * video.height for video in videos))
+    mean = sum(pixels) / len(pixels) if pixels else stages.fitter.most_frame_pixels()
+    return mean * _JPEG_BYTES_PER_PIXEL * (len(with_clips) / len(drafts) if with_clips else 1)
+
+
+def dry_run(settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:
+    located = locate(settings.source, settings, preview=True)
+    target = target_of(settings)
+    spec, found = target.spec, survey(settings.source, located, settings)
+    check_video_is_trainable(found, target)
+    if located.whole:
+        check_first_rows(found, settings)
+        check_unread(located, found, settings)
+    unseen = {file.name for file in found.files if found.places[file.places].streamed or not located.whole}
+    rejects: list[Reject] = []
+    repairs: Counter[str] = Counter()
+    example, size, unchecked = None, 0.0, 0
+    with _first_drafts(found, settings, run, spec) as (stages, by_row):
+        drafts = list(chain.from_iterable(by_row))
+        for result in stages.convert(drafts):
+            if isinstance(result, Encoded):
+                example = example or _example(result)
+                size += sum(BLOCK + padded(len(member)) for member in result.members)
+                repairs.update(result.repairs)
+            elif result.reason is Reason.MISSING_MEDIA and result.origin.file in unseen:
+                unchecked += 1
+            else:
+                rejects.append(result)
+        if unchecked and any(file.has_clips for file in found.files):
+            size += unchecked * _frame_bytes_per_row(stages, drafts)
+    if example is None and unchecked:
+        example = {"messages": next(draft.row.messages for draft in drafts if isinstance(draft, Draft))}
+    total = min(_count_rows(found), settings.limit or 2**63)
+    subsets = len({file.subset for file in found.files})
+    kept_share = max(len(by_row) - by_row.count([]), 1) / len(by_row)
+    drawn = (settings.max_per_subset or total) * subsets / kept_share
+    return {
+        "state": "dry_run",
+        "layouts": layouts(found, settings),
+        "rows": total,
+        "whole_source": located.whole,
+        "rows_tried": len(by_row),
+        "filtered": by_row.count([]),
+        "media_unchecked": unchecked,
+        "example": example,
+        "likely_rejects": [reject.to_json() for reject in rejects],
+        "repairs_by_kind": dict(repairs),
+        "estimated_bytes": round(size / len(by_row) * min(total, drawn)),
+    }
+
+
+def _example(encoded: Encoded) -> dict[str, Any]:
+    facts, stored = encoded.facts, read_members(dict(zip(MEMBERS, encoded.members, strict=True)))
+    return {
+        "key": facts.key,
+        "split": facts.split,
+        "messages": parse_conversation(stored.conversation).messages,
+        "images": [f"{image.width}x{image.height}" for image in facts.images],
+        "videos": [f"{video.frames} frames of {video.width}x{video.height}" for video in facts.videos],
+        "meta": stored.meta,
+    }
+
+
+def _count_rows(found: Survey) -> int:
+    if (first := found.files[0].reader).holds_media and not first.has_ranges:
+        return _rows_in_shards(found)
+    return sum(file.reader.count_rows(found.root / file.name) for file in found.files)

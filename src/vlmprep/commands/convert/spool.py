@@ -1,0 +1,137 @@
+"""A copy of the rows that can't be read in place, with an index that orders them by clip.
+
+Text files can't be entered in the middle, rows that share a clip may lie anywhere, and a compressed tar
+has to find its rows by path. Each is then a look-up in this index, which is mapped and not loaded.
+"""
+
+import tokenize
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import xxhash
+
+from vlmprep.core.errors import VlmprepError
+from vlmprep.core.hashing import stable_hash
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.media.blob import open_file
+from vlmprep.sources.containers.record import Record
+from vlmprep.storage.ahead import Extent, fetched_ahead
+from vlmprep.storage.paths import on_disk
+
+_FIELDS = ("offset", "size", "file", "row", "line", "streamed", "clip", "check")
+_ROW = np.dtype([(name, "<u8") for name in _FIELDS])
+
+
+class Entry(NamedTuple):
+    """A record, and where it is from."""
+
+    file: int
+    row: int
+    record: Record
+
+
+def member_key(places: int, path: str) -> int:
+    return stable_hash(f"{places}/{path}")
+
+
+def _name_for(arrays: Iterable[npt.NDArray[Any]]) -> str:
+    """The index has each row's checksum, so this stands for all of a spool."""
+    digest = xxhash.xxh3_64()
+    for values in arrays:
+        digest.update(f"{values.dtype}{values.shape}".encode())
+        digest.update(values.tobytes())
+    return digest.hexdigest()
+
+
+def is_whole(folder: Path) -> bool:
+    """As far as shows without reading the rows, each of which is checked when it is read."""
+    try:
+        wanted, index = (np.load(on_disk(folder / name)) for name in ("wanted.npy", "index.npy"))
+        return (
+            _name_for([wanted, index]) == folder.name
+            and (folder / "rows").stat().st_size == index["size"].sum()
+        )
+    except (FileNotFoundError, EOFError, ValueError, SyntaxError, tokenize.TokenError):
+        return False
+
+
+class SpoolWriter(ExitStack):
+    def __init__(self, out: OutputFolder) -> None:
+        super().__init__()
+        self._out = out
+        self._draft = out.temporary_path()
+        self.callback(self._draft.unlink, missing_ok=True)
+        self._writing = self.enter_context(ExitStack())
+        self._file = self._writing.enter_context(out.replacing(self._draft))
+        self._offset = 0
+        self._rows = array("Q")
+        self._wanted = array("Q")
+
+    def add(self, entry: Entry, clips: list[int], streamed: Iterable[int]) -> None:
+        """`clips` are its clips' hashes, and `streamed` the keys of what it needs from compressed tars."""
+        data, number, needs = entry.record.to_bytes(), len(self._rows) // len(_FIELDS), set(streamed)
+        self._file.write(data)
+        first_clip = clips[0] if clips else 0
+        place = self._offset, len(data), entry.file, entry.row, entry.record.line or 0
+        self._rows.extend((*place, len(needs), first_clip, xxhash.xxh3_64_intdigest(data)))
+        self._offset += len(data)
+        for key in sorted(needs):
+            self._wanted.extend((key, number))
+
+    def finish(self) -> tuple[str, npt.NDArray[Any]]:
+        """The spool's name, which follows from its content, and its index.
+
+        That has the rows without clips, then rows by clip, then the streamed ones.
+        """
+        rows = np.frombuffer(self._rows, _ROW)
+        order = np.lexsort((rows["clip"], rows["streamed"] > 0))
+        keys, numbers = np.frombuffer(self._wanted, np.uint64).reshape(-1, 2).T
+        positions = np.argsort(order).astype(np.uint64)[numbers]
+        by_key = np.lexsort((positions, keys))
+        arrays = {"wanted.npy": np.stack([keys[by_key], positions[by_key]]), "index.npy": rows[order]}
+        folder = self._out.spool / _name_for(arrays.values())
+        self._writing.close()
+        self._out.move_in(self._draft, folder / "rows")
+        for name, values in arrays.items():
+            with self._out.replacing(folder / name) as file:
+                np.save(file, values)
+        return folder.name, arrays["index.npy"]
+
+
+class Spool:
+    def __init__(self, out: OutputFolder, name: str) -> None:
+        self._out, self._folder = out, out.spool / name
+        try:
+            self._index = np.load(on_disk(self._folder / "index.npy"), mmap_mode="r")
+            self._keys, self._positions = np.load(on_disk(self._folder / "wanted.npy"), mmap_mode="r")
+            self._rows = open_file(self._folder / "rows")
+        except FileNotFoundError as error:
+            raise self._damaged() from error
+
+    def _damaged(self) -> VlmprepError:
+        self._out.remove(self._folder / "index.npy")
+        return VlmprepError(f"The copy of the rows in {self._folder} is damaged. The next run makes it again")
+
+    def entry(self, position: int) -> Entry:
+        offset, size, file, row, line, _, _, check = self._index[position].item()
+        if xxhash.xxh3_64_intdigest(data := self._rows.read_at(offset, size)) != check:
+            raise self._damaged()
+        return Entry(file, row, Record.from_bytes(data, line or None))
+
+    def entries(self, positions: Iterable[int]) -> Iterator[Entry]:
+        if not self._out.is_on_disk:
+            url = str(self._folder / "rows")
+            positions = fetched_ahead(positions, lambda at: [Extent(url, *self._index[at].item()[:2])])
+        return map(self.entry, positions)
+
+    def members_needed(self, position: int) -> int:
+        return int(self._index[position]["streamed"])
+
+    def rows_wanting(self, key: int) -> list[int]:
+        start, stop = (self._keys.searchsorted(np.uint64(key), side) for side in ("left", "right"))
+        return list(self._positions[start:stop].tolist())

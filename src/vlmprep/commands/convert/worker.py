@@ -1,0 +1,122 @@
+"""A conversion's chunk: where its records come from, and their way through the stages."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import cache, cached_property
+from itertools import islice
+
+from vlmprep.commands.convert.chunking import Chunk
+from vlmprep.commands.convert.draft import Draft
+from vlmprep.commands.convert.settings import ConversionSettings
+from vlmprep.commands.convert.spool import Entry, Spool
+from vlmprep.commands.convert.streaming import ArchiveJoin, Orders
+from vlmprep.core.sample import SPLITS, Reject
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.jobs.fingerprints import archive_mark
+from vlmprep.jobs.plan import Assignment, Encoded, Receipt
+from vlmprep.models.target import TargetSpec
+from vlmprep.options.groups import RunOptions
+from vlmprep.sources.containers.record import Record
+from vlmprep.sources.containers.tables import Table, TableCursor
+from vlmprep.sources.samples import RowReader
+from vlmprep.sources.survey import Survey
+from vlmprep.steps.pipeline import Stages
+from vlmprep.storage.ahead import Extent, fetched_ahead
+
+
+class ConversionWorker:
+    def __init__(
+        self,
+        out: OutputFolder,
+        source: Survey,
+        chunks: list[Chunk],
+        spool: str,
+        settings: ConversionSettings,
+        run: RunOptions,
+        target: TargetSpec,
+    ) -> None:
+        self._out, self._source, self._chunks, self._spool_name = out, source, chunks, spool
+        self._stages = Stages(out, settings, run, target)
+        self._reader = RowReader(source, settings, self._stages.spill)
+        self._cursor: TableCursor | None = None
+        self._last_clip: int | None = None
+
+    def close(self) -> None:
+        self._stages.close()
+
+    def results(self, assignment: Assignment, receipt: Receipt) -> Iterator[Encoded | Reject]:
+        chunk = self._chunks[assignment.chunk]
+        receipt.filtered += self._source.excluded_rows if assignment.chunk == 0 else 0
+        if chunk.kind in ("archive", "leftover"):
+            yield from self._joined(chunk, assignment.orders or Orders(), receipt)
+        elif chunk.kind == "spooled":
+            yield from self._convert(receipt, self._spooled(range(chunk.start, chunk.stop or 0)))
+        else:
+            yield from self._convert(
+                receipt, (entry for part in chunk.ranges() for entry in self._in_place(*part))
+            )
+        receipt.media |= {path: archive_mark(path) for path in sorted(self._reader.stores.end_chunk())}
+        receipt.splits, self._reader.splits_seen = self._reader.splits_seen, {}
+
+    def _convert(self, receipt: Receipt, entries: Iterable[Entry]) -> Iterator[Encoded | Reject]:
+        def drafts() -> Iterator[Draft | Reject]:
+            for results in map(self._reader.read, entries):
+                receipt.filtered += not results
+                receipt.added += max(len(results) - 1, 0)
+                yield from results
+
+        is_remote = any(places.is_remote for places in self._source.places)
+        return self._stages.convert(fetched_ahead(drafts(), self._extents) if is_remote else drafts())
+
+    def _extents(self, draft: Draft | Reject) -> Iterator[Extent]:
+        if isinstance(draft, Draft):
+            # Neighbours that share a clip open it once.
+            shares_clip, self._last_clip = draft.first_clip == self._last_clip is not None, draft.first_clip
+            clips = (
+                [] if shares_clip else [c.source for c in draft.row.clips if not isinstance(c.source, tuple)]
+            )
+            for reference in (*draft.row.images, *clips):
+                yield from draft.store.extents(reference)
+
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool(self._out, self._spool_name)
+
+    def _spooled(self, positions: Iterable[int]) -> Iterator[Entry]:
+        paths = cache(lambda number: self._source.root / self._source.files[number].name)
+        for entry in self._spool.entries(positions):
+            reader = self._source.files[entry.file].reader
+            yield entry._replace(record=reader.restore(entry.record, paths(entry.file)))
+
+    def _in_place(self, number: int, start: int, stop: int | None) -> Iterator[Entry]:
+        file = self._source.files[number]
+        path = self._source.root / file.name
+        if isinstance(file.reader, Table):
+            if self._cursor is None or self._cursor.path != path or self._cursor.position > start:
+                self._cursor = TableCursor(file.reader, path, start)
+            records: Iterable[Record] = self._cursor.read(start, stop or 0)
+        else:
+            records = islice(file.reader.read(path), stop)
+        return (Entry(number, row, record) for row, record in enumerate(records, start))
+
+    def _joined(self, chunk: Chunk, orders: Orders, receipt: Receipt) -> Iterator[Encoded | Reject]:
+        archives, claimed = [chunk.archive] if chunk.archive else orders.archives, list[int]()
+        receipt.media = {path: archive_mark(path) for path in archives}
+        used = {file.places_of(split) for file in self._source.files for split in SPLITS}
+        stores = {places: self._reader.store(places) for places in used}
+        with closing(ArchiveJoin(self._spool, stores, orders.skip, self._out)) as join:
+            for rows in join.ready_rows(archives):
+                claimed += rows
+                yield from self._convert(receipt, self._spooled(rows))
+            if chunk.archive:
+                receipt.notes = {
+                    "claimed": claimed,
+                    "yielded": sorted(orders.skip),
+                    "partial": bool(join.waiting),
+                }
+                return
+            receipt.notes, taken = {"basis": orders.digest()}, orders.skip.union(claimed)
+            yield from self._convert(
+                receipt,
+                self._spooled(row for row in range(chunk.start, chunk.stop or 0) if row not in taken),
+            )

@@ -1,0 +1,159 @@
+"""Which samples a curation removes, and why."""
+
+import difflib
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from vlmprep.commands.curate.duplicates import find_duplicates
+from vlmprep.commands.curate.leaks import find_leaks, open_benchmark
+from vlmprep.commands.curate.settings import CurationSettings
+from vlmprep.core.arrays import Bools, Ints
+from vlmprep.core.errors import UsageError
+from vlmprep.core.hashing import stable_hash
+from vlmprep.core.problems import Problem, Verdict
+from vlmprep.dataset.fetching import SampleFetcher, places_in
+from vlmprep.dataset.judged import Judged
+from vlmprep.dataset.where import where_holds
+from vlmprep.media.image_repair import data_uri
+from vlmprep.sources.find.selection import require_subsets
+from vlmprep.storage.paths import path_of
+
+log = logging.getLogger(__name__)
+_PAIRS_SHOWN = 12
+_HAVE_FLAGS = {
+    "duplicate_sample": "--dedupe exact",
+    "media_shared_with_train": "--against, with the same dataset",
+}
+
+
+@dataclass
+class Removals:
+    cause: Ints
+    """For each sample, its place in `causes`, or -1 if it stays."""
+    causes: list[tuple[str, str]] = field(default_factory=list)
+    """Reasons, each with its detail."""
+    twins: dict[int, str] = field(default_factory=dict)
+    pairs: list[dict[str, Any]] = field(default_factory=list)
+    """Some of the matches, with their pictures."""
+
+    @property
+    def left(self) -> Ints:
+        return np.flatnonzero(self.cause < 0)
+
+    def remove(self, which: Bools | Ints | list[int], reason: str, detail: str) -> None:
+        self.cause[which] = np.where(self.cause[which] < 0, len(self.causes), self.cause[which])
+        self.causes.append((reason, detail))
+
+    def by_reason(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for number, count in enumerate(np.bincount(self.cause + 1)[1:].tolist()):
+            counts[self.causes[number][0]] += count
+        return dict((+counts).most_common())
+
+
+def check_codes(codes: Sequence[str]) -> None:
+    known = [problem.code for problem in Problem] + [verdict.label for verdict in Verdict if verdict]
+    for code in (code for code in codes if code not in known):
+        close = _HAVE_FLAGS.get(code) or next(iter(difflib.get_close_matches(code, known)), None)
+        fix = f"Did you mean {close}?" if close else "'vlmprep stats' lists those of a dataset."
+        raise UsageError(f"--drop {code} is no sample's problem or verdict. {fix}")
+
+
+def drawn(seed: int, purpose: str, count: int) -> Ints:
+    """A permutation. NumPy keeps this generator's stream the same in every release."""
+    return np.random.RandomState(stable_hash(f"{seed}/{purpose}") % 2**32).permutation(count)
+
+
+def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: int | None) -> Removals:
+    """`keys` are those that the samples will have."""
+    removals, subsets = Removals(np.full(len(judged), -1, np.int64)), judged.groups("subset")
+    require_subsets(settings.exclude_subset, list(subsets), ", ".join(settings.datasets))
+    for name in settings.exclude_subset:
+        removals.remove(subsets[name], "excluded_subset", f"--exclude-subset {name}")
+    if settings.where:
+        removals.remove(~where_holds(judged, settings.where, workers), "where", f"--where {settings.where}")
+    for code in settings.drop:
+        if problem := Problem.__members__.get(code.upper()):
+            problems = judged.outcomes.problems | judged.costs.problems
+            removals.remove(problems & problem.bit != 0, code, problem.message)
+        else:
+            removals.remove(judged.outcomes.verdict == Verdict[code.upper()], code, f"Its verdict is {code}.")
+    fetcher = SampleFetcher.of(judged.setup.selections)
+    if settings.against:
+        _remove_leaks(removals, judged, fetcher, settings, workers)
+    if settings.dedupe:
+        _remove_duplicates(removals, judged.table, keys, fetcher, settings.dedupe == "near", workers)
+    for name, rows in subsets.items() if settings.max_per_subset else ():
+        rows = rows[removals.cause[rows] < 0]
+        surplus = rows[drawn(settings.seed, name, len(rows))[settings.max_per_subset :]]
+        if len(surplus) and len(pc.unique(judged.table["part"].take(rows))) > 1:
+            log.warning(
+                f"Several datasets have the subset '{name}', and share its --max-per-subset. "
+                "For a limit on each, give that flag when you convert or curate each alone."
+            )
+        removals.remove(surplus, "max_per_subset", f"--max-per-subset {settings.max_per_subset}")
+    return removals
+
+
+def _pictures(fetcher: SampleFetcher, table: pa.Table, row: int) -> list[bytes]:
+    contents = fetcher.contents(places_in(table.slice(row, 1))[0])
+    return contents.imgs + [frame for frames in contents.videos for frame in frames]
+
+
+def _pair(reason: str, key: str, twin: str, pictures: list[bytes]) -> dict[str, Any]:
+    return {
+        "reason": reason,
+        "key": key,
+        "twin": twin,
+        "pictures": [data_uri(each, 240) for each in pictures],
+    }
+
+
+def _remove_leaks(
+    removals: Removals,
+    judged: Judged,
+    fetcher: SampleFetcher,
+    settings: CurationSettings,
+    workers: int | None,
+) -> None:
+    table, rows = judged.table, []
+    benchmarks = [
+        open_benchmark(path_of(path), fetcher, judged.setup.target, workers) for path in settings.against
+    ]
+    trained = np.flatnonzero(pc.equal(table["split"], "train").to_numpy() & (removals.cause < 0))
+    for row, (position, original) in find_leaks(fetcher, table, trained, benchmarks, workers):
+        rows.append(row)
+        removals.twins[row] = original.name
+        if len(rows) <= _PAIRS_SHOWN:
+            theirs = list(chain(*benchmarks[original.benchmark][0].media(original.place)))[original.position]
+            pictures = [_pictures(fetcher, table, row)[position], theirs]
+            removals.pairs.append(_pair("leak", table["key"][row].as_py(), original.name, pictures))
+    removals.remove(rows, "leak", "It shows a picture or clip of --against.")
+
+
+def _remove_duplicates(
+    removals: Removals,
+    table: pa.Table,
+    keys: pa.Array,
+    fetcher: SampleFetcher,
+    near: bool,
+    workers: int | None,
+) -> None:
+    rows = []
+    for row, original in find_duplicates(fetcher, table, removals.left, near, workers):
+        rows.append(row)
+        removals.twins[row] = twin = keys[original].as_py()
+        if len(rows) <= _PAIRS_SHOWN:
+            pictures = [
+                picture for each in (row, original) for picture in _pictures(fetcher, table, each)[:1]
+            ]
+            removals.pairs.append(_pair("duplicate", table["key"][row].as_py(), twin, pictures))
+    removals.remove(rows, "duplicate", "Its twin has the same conversation and pictures.")

@@ -1,0 +1,76 @@
+"""`vlmprep curate`."""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+from vlmprep.commands.curate.choosing import check_codes, choose
+from vlmprep.commands.curate.inputs import judged_inputs, open_inputs, unique_keys
+from vlmprep.commands.curate.plan import CurationPlan
+from vlmprep.commands.curate.settings import CurationSettings
+from vlmprep.commands.writing.planning import target_of
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.format.bucket_folder import output_folder
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.setup import remembered_flags, setup_of
+from vlmprep.jobs.run import with_task_id
+from vlmprep.jobs.start import start_job
+from vlmprep.jobs.submit import show_script
+from vlmprep.options.commands import Curate
+from vlmprep.options.groups import RunOptions
+from vlmprep.storage.paths import path_of
+
+
+def curate(options: Curate) -> dict[str, Any]:
+    run, out = (
+        with_task_id(RunOptions.among(vars(options))),
+        output_folder(path_of(options.output_dir).absolute()),
+    )
+    if run.dry_run and run.slurm:
+        return show_script(out, run)
+    settings = _settings(options, out)
+    return _preview(settings, run) if run.dry_run else start_job(out, CurationPlan, settings, run)
+
+
+def _settings(options: Curate, out: OutputFolder) -> CurationSettings:
+    check_codes(options.drop)
+    if options.skip_token_counts:
+        raise UsageError("curate chooses and repairs by the counts. Leave out --skip-token-counts.")
+    given = [options.datasets] if isinstance(options.datasets, str | os.PathLike) else options.datasets
+    datasets, against = (
+        [str(path_of(path).resolve()) for path in paths] for paths in (given, options.against)
+    )
+    selections = open_inputs(datasets)
+    for root in (*(each.dataset.root for each in selections), *map(path_of, against)):
+        if out.root.resolve().is_relative_to(root):
+            raise UsageError(f"--output-dir {out.root} is in {root}, which curate only reads. Give another.")
+    remembered = {name: value for path in datasets for name, value in remembered_flags(path_of(path)).items()}
+    setup = setup_of(out.root, selections, remembered | options.overrides)
+    spec = setup.target.spec
+    is_copy = any(spec.folder == each.dataset.folder.processor for each in selections)
+    return CurationSettings.among(
+        vars(options)
+        | asdict(setup.budget)
+        | {
+            "datasets": datasets,
+            "against": against,
+            "model": spec.model,
+            "remembered_processor": str(spec.folder) if is_copy else None,
+            "encoder": spec.encoder,
+            "transformers_version": spec.transformers,
+            "recipe": spec.recipe,
+            "chosen_limits": setup.chosen_limits,
+        }
+    )
+
+
+def _preview(settings: CurationSettings, run: RunOptions) -> dict[str, Any]:
+    judged = judged_inputs(settings, target_of(settings), run.num_workers)
+    removals = choose(judged, unique_keys(judged.table), settings, run.num_workers)
+    return {
+        "state": "dry_run",
+        "rows": len(judged),
+        "filtered": len(judged) - len(removals.left),
+        "removed_by_reason": removals.by_reason(),
+        "estimated_bytes": int(judged.table["size"].to_numpy()[removals.left].sum()),
+    }

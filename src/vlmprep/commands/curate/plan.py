@@ -1,0 +1,80 @@
+"""The plan of a curation. Planning decides what is removed and the order; chunks only read and write."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from vlmprep.commands.curate.choosing import choose
+from vlmprep.commands.curate.inputs import fingerprint, judged_inputs, unique_keys
+from vlmprep.commands.curate.order import ORDER, PAIRS, write_order
+from vlmprep.commands.curate.settings import CurationSettings
+from vlmprep.commands.curate.worker import CurationWorker
+from vlmprep.commands.writing.planning import target_of
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.fetching import SampleFetcher, StoredDataset
+from vlmprep.dataset.format.checksums import file_digest
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.jobs.plan import Plan, Worker
+from vlmprep.models.target import Target
+from vlmprep.options.groups import RunOptions
+from vlmprep.storage.paths import on_disk
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CurationPlan(Plan):
+    kind = "curate"
+    lists_removed = True
+    keeps_order = True
+    settings: CurationSettings
+    parts: list[StoredDataset]
+    fingerprints: dict[str, str]
+    chunks: list[int]
+    """The number of samples in each."""
+
+    @classmethod
+    def make(cls, out: OutputFolder, settings: CurationSettings, run: RunOptions, target: Target) -> Self:
+        marks = {str(path): fingerprint(str(path)) for path in (*settings.datasets, *settings.against)}
+        judged = judged_inputs(settings, target, run.num_workers)
+        removals = choose(judged, keys := unique_keys(judged.table), settings, run.num_workers)
+        if not len(removals.left):
+            reasons = ", ".join(f"{reason} {count:,}" for reason, count in removals.by_reason().items())
+            raise UsageError(f"Every sample would be removed ({reasons}), so nothing was written.")
+        spool, chunks = write_order(out, judged, keys, removals, settings)
+        parts = list(SampleFetcher.of(judged.setup.selections).parts)
+        return cls(settings=settings, parts=parts, fingerprints=marks, chunks=chunks, spool=spool)
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        plan = cls(settings=CurationSettings.among(value.pop("request")), **value)
+        return replace(plan, parts=[StoredDataset(**part) for part in value["parts"]])
+
+    def chunk_sizes(self) -> dict[int, int | None]:
+        return dict(enumerate(self.chunks))
+
+    @property
+    def rows(self) -> int:
+        return sum(self.chunks)
+
+    def sources(self) -> dict[str, Any]:
+        return {"datasets": [part.root for part in self.parts], "fingerprints": self.fingerprints}
+
+    def changed_inputs(self) -> list[str]:
+        return [
+            f"{path} has changed" for path, mark in self.fingerprints.items() if fingerprint(path) != mark
+        ]
+
+    def worker(self, out: OutputFolder, run: RunOptions) -> Worker:
+        order = out.spool / self.spool / ORDER
+        return CurationWorker(out, SampleFetcher(self.parts), order, self.settings, run, self.target(out))
+
+    def mend(self, out: OutputFolder) -> None:
+        if file_digest(on_disk(out.spool / self.spool / ORDER)) != self.spool:
+            log.warning(f"The order of the samples in {out.spool} is missing or damaged. Making it again.")
+            if self.make(out, self.settings, RunOptions(), target_of(self.settings)).spool != self.spool:
+                raise UsageError(f"The datasets have changed since {out.root} was planned. Add --overwrite.")
+
+    def publish_extras(self, out: OutputFolder) -> None:
+        if (pairs := out.spool / self.spool / PAIRS).is_file():
+            out.write(out.matches, pairs.read_bytes())

@@ -1,0 +1,31 @@
+"""Self-contained HTML pages. Whatever they show is escaped."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from vlmprep.core.errors import UsageError
+from vlmprep.storage.paths import is_remote
+
+
+def require_writable(path: Path) -> None:
+    if path.is_dir() or not (is_remote(path) or path.parent.is_dir()):
+        raise UsageError(f"Can't write {path}: give a file's name in a folder that exists.")
+
+
+def write_html(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("vlmprep.commands", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": lambda value: "\N{EN DASH}" if value is None else f"{value:,.0f}",
+        "percent": lambda share: f"{share:.1%}",
+        "shell": lambda words: " \\\n".join(map(shlex.quote, words)),
+    }
+    path.write_text(environment.get_template(template).render(values), "utf-8", "backslashreplace")

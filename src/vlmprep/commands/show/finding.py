@@ -1,0 +1,86 @@
+"""Finding the samples to show."""
+
+import shlex
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from vlmprep.core.errors import UsageError
+from vlmprep.core.sample import readable
+from vlmprep.dataset.fetching import Place, SampleFetcher, places_in
+from vlmprep.dataset.format.reader import read_samples
+from vlmprep.dataset.judged import Judged
+from vlmprep.dataset.setup import Setup
+from vlmprep.dataset.tables import has_own_table, load_table, read_own_table, require_chatml
+from vlmprep.dataset.where import where_holds
+from vlmprep.options.commands import Show
+
+_SHOWN_UNLESS_TOLD = 50
+
+
+class Found(NamedTuple):
+    place: Place
+    split: str
+    subset: str
+
+
+def by_key(setup: Setup, name: str) -> Found:
+    found = list(_with_key(setup, name))
+    if not found:
+        raise UsageError(
+            f"{setup.path} has no sample {name}. vlmprep's keys are a row's file and position, such as "
+            "train__000000. To find a sample by its id, use --id. List the keys with: "
+            f"vlmprep stats {shlex.quote(str(setup.path))} --per-sample keys.csv"
+        )
+    if len(found) > 1:
+        places = (
+            f"{setup.selections[each.place.part].dataset.root}/{each.place.shard}" for each in found[:5]
+        )
+        raise UsageError(
+            f"The key {name} is ambiguous: {len(found):,} samples have it, in {', '.join(places)}. "
+            f"Give one dataset and SHARD.tar/KEY, or use --where \"key == '{found[0].place.key}'\"."
+        )
+    return found[0]
+
+
+def _with_key(setup: Setup, name: str) -> Iterator[Found]:
+    shard, tar, key = name.rpartition(".tar/")  # Energon before 7.3 puts the shard before the key.
+    for part, selection in enumerate(setup.selections):
+        require_chatml(dataset := selection.dataset)
+        splits = {each: split for each, split in selection.shards() if not tar or each == f"{shard}.tar"}
+        if has_own_table(selection):
+            table = read_own_table(dataset.folder, ["key", "subset", "shard", "offset", "size"])
+            for row in table.filter(pc.equal(table["key"], key)).to_pylist():
+                if row["shard"] in splits:
+                    place = Place(part, row["shard"], row["offset"], row["size"], key)
+                    yield Found(place, splits[row["shard"]], row["subset"])
+            continue
+        for each, split in splits.items():
+            with suppress(tarfile.TarError, FileNotFoundError), (dataset.root / each).open("rb") as file:
+                for sample in (sample for sample in read_samples(file, lambda _: False) if sample.key == key):
+                    place = Place(part, each, sample.offset, sample.size, key)
+                    yield Found(place, split, readable(dataset.root.name))
+
+
+def by_choice(setup: Setup, options: Show) -> tuple[list[Found], int]:
+    """Those to show, and how many match."""
+    judged = Judged(setup, load_table(setup, None))
+    rows = (
+        np.flatnonzero(where_holds(judged, options.where, None)) if options.where else np.arange(len(judged))
+    )
+    if options.id is not None:
+        ids = SampleFetcher.of(setup.selections).ids(judged.table.take(rows), None)
+        rows = rows[np.array([id == str(options.id) for id in ids], np.bool_)]
+    if not len(rows):
+        raise UsageError(
+            f"No sample of {setup.path} matches. 'vlmprep stats --per-sample FILE' lists their fields."
+        )
+    drawn = np.random.RandomState(options.seed % 2**32).permutation(rows)[: options.random]
+    table = judged.table.take(drawn if options.random else rows[:_SHOWN_UNLESS_TOLD])
+    return list(map(Found, places_in(table), table["split"].to_pylist(), table["subset"].to_pylist())), len(
+        rows
+    )

@@ -1,0 +1,72 @@
+"""One sample's counts, problems and prompt."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from vlmprep.commands.show.finding import Found
+from vlmprep.core.problems import problems_in
+from vlmprep.dataset.contents import Contents, measure
+from vlmprep.dataset.fetching import id_in
+from vlmprep.dataset.judged import Judged
+from vlmprep.dataset.setup import Setup
+from vlmprep.media.images import Depth
+from vlmprep.models.counts.fact_tables import facts_table
+from vlmprep.models.counts.facts import SampleFacts, Samples, TextCounts
+from vlmprep.models.fitting import fit_conversation
+
+
+def describe(setup: Setup, found: Found, contents: Contents) -> tuple[dict[str, Any], Judged]:
+    images, videos = measure(contents, Depth.PIXELS)
+    conversation = contents.conversation
+    counts = setup.target.prompts.count(conversation, images, videos) if conversation else TextCounts()
+    place = found.place
+    facts = SampleFacts(place.key, found.split, found.subset, place.shard, images, videos, contents.problems)
+    judged, spans = Judged(setup, facts_table([facts], [counts])), []
+    shown = judged.samples.take(np.arange(1))
+    if conversation:
+        with suppress(Exception):  # A template that raises is among the sample's problems.
+            if judged.rules.fits_samples and judged.outcomes.countable[0]:
+                target = setup.target
+                fitted = fit_conversation(
+                    conversation, images, videos, target.prompts, target.rules, setup.budget
+                )
+                conversation, shown = fitted.conversation, fitted.samples
+            spans = setup.target.prompts.spans(conversation)
+    expand = _expander(setup, shown)
+    return {
+        **judged.per_sample().to_pylist()[0],
+        "id": id_in(contents.meta),
+        "shard": place.shard,
+        "messages": [
+            f"{problem.message} {contents.details.get(problem.code, '')}".strip()
+            for problem in problems_in(int(judged.outcomes.problems[0]))
+        ],
+        "spans": [{"text": expand(text), "supervised": supervised} for text, supervised in spans if text],
+    }, judged
+
+
+def _expander(setup: Setup, sample: Samples) -> Callable[[str], str]:
+    """A function that replaces each placeholder in turn with its expansion, written as a count."""
+    target, budget = setup.target, setup.budget
+    if target.counts_include_media:
+        return str
+    chat, rules, videos = target.family.chat, target.rules, sample.videos
+
+    def video(tokens: int, frames: int, times_ms: bytes | None) -> str:
+        markup = target.family.video_markup(rules.frame_times(frames, times_ms, budget)) or [("", "")]
+        each = f"{chat.video_token}*{tokens // len(markup)}"
+        return "".join(before + each + after for before, after in markup)
+
+    image_tokens, video_tokens = rules.price_images(sample.images, budget), rules.price_videos(videos, budget)
+    expansions: dict[str, Iterator[str]] = {
+        chat.image_token: (f"{chat.image_token}*{tokens}" for tokens in image_tokens.tokens),
+        chat.video_token: map(
+            video, video_tokens.tokens.tolist(), videos["frames"].tolist(), videos.times_ms
+        ),
+    }
+    placeholder = re.compile("|".join(map(re.escape, filter(None, expansions))))
+    return lambda text: placeholder.sub(lambda match: next(expansions[match[0]], match[0]), text)

@@ -1,0 +1,1 @@
+"""`vlmprep train-command`."""

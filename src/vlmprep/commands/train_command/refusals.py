@@ -1,0 +1,67 @@
+"""Why a launch would crash or hang. Such a launch is not printed."""
+
+import shlex
+
+import numpy as np
+
+from vlmprep.core.arrays import Bools, Ints
+from vlmprep.core.problems import Problem, Verdict
+from vlmprep.dataset.judged import Judged
+from vlmprep.dataset.ranks import in_loader_order, worker_shares
+
+_CRASHING = (Problem.MEDIA_CUT, Problem.VIDEO_CRASHES_MODEL)
+_FATAL_RUN = 100
+"""Energon gives up at so many failures in a row."""
+_NEGLIGIBLE_RISK = 0.01
+
+
+def crash_in_model(judged: Judged, split: str) -> str | None:
+    outcomes, rows = judged.outcomes, judged.groups("split").get(split, np.zeros(0, np.int64))
+    rows = rows[outcomes.verdict[rows] < Verdict.DROPPED]
+    for problem in _CRASHING:
+        if len(found := rows[outcomes.problems[rows] & problem.bit != 0]):
+            ours_fits = problem is Problem.MEDIA_CUT and "vlmprep" in judged.setup.target.family.encoders
+            return (
+                f"The model would raise on {len(found):,} of the {split} samples, such as "
+                f"{judged.table['key'][found[0]]} ({problem.code}): {problem.message} "
+                + "--encoder vlmprep would fit them. " * ours_fits
+                + f"{problem.fix} {_how_to_exclude(judged)}"
+            )
+    return None
+
+
+def loader_failure(judged: Judged, split: str, workers: int, micro_batch: int) -> str | None:
+    verdicts = np.append(judged.outcomes.verdict, Verdict.SKIPPED)  # Row -1 is an excluded sample.
+    shares = worker_shares(in_loader_order(judged, split), workers)
+    for worker, ranges in enumerate(shares):
+        read = [verdicts[rows][verdicts[rows] != Verdict.SKIPPED] == Verdict.DROPPED for rows in ranges]
+        if all(failures.all() for failures in read):
+            return (
+                f"Loader worker {worker + 1} of {workers} would deliver none of its "
+                f"{sum(map(len, ranges)):,} {split} samples, and the run would hang or stop. Run 'vlmprep "
+                "curate' with --drop skipped --drop dropped, or use a budget that keeps them: see "
+                "'vlmprep stats'."
+            )
+        if any(_may_fail_for_too_long(failures, micro_batch) for failures in read):
+            return (
+                f"Loader worker {worker + 1} of {workers} would meet {_FATAL_RUN} failures in a row among "
+                f"its {split} samples, which ends the run. {_how_to_exclude(judged)}"
+            )
+    return None
+
+
+def _may_fail_for_too_long(failures: Bools, micro_batch: int) -> bool:
+    """In stored order, or by chance once shuffled. A failure in a collate takes its whole micro-batch."""
+    if not failures.any():
+        return False
+    successes: Ints = np.flatnonzero(~failures)
+    # A worker starts again when its range ends.
+    if not len(successes) or np.diff(successes, append=successes[0] + len(failures)).max() > _FATAL_RUN:
+        return True
+    failing_batches = 1 - (1 - failures.mean()) ** micro_batch
+    return bool(len(failures) / micro_batch * failing_batches**_FATAL_RUN > _NEGLIGIBLE_RISK)
+
+
+def _how_to_exclude(judged: Judged) -> str:
+    dataset = shlex.quote(str(judged.setup.path))
+    return f"To leave them out, run with the same flags: vlmprep validate {dataset} --write-excludes"

@@ -1,0 +1,45 @@
+"""The folder for a run's checkpoints and logs. Bridge resumes whatever it finds there."""
+
+import re
+from pathlib import Path
+
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.opening import read_mapping
+from vlmprep.dataset.setup import Setup
+from vlmprep.models.processor_files import fingerprint
+from vlmprep.storage.paths import in_energon
+
+
+def own_folder(setup: Setup, settings: list[str]) -> Path:
+    """The same for the same launch, so that a requeued job resumes; another for other data or settings."""
+    data = [
+        (each.shards(), each.shares, sorted(each.dataset.excludes), each.dataset.shard_counts)
+        for each in setup.selections
+    ]
+    digests = [
+        shard["xxh3_128"]
+        for each in setup.selections
+        for shard in (each.dataset.manifest or {}).get("shards", ())
+    ]
+    name = re.sub(r"[^\w-]+", "_", setup.path.stem, flags=re.ASCII)[:40]
+    identity = fingerprint({"": ascii([settings, data, digests]).encode()})
+    return Path("nemo_experiments", f"{name}-{identity[:8]}")
+
+
+def given_folder(setup: Setup, folder: Path) -> Path:
+    for config in sorted(folder.glob("checkpoints/iter_*/run_config.yaml"))[-1:]:
+        trained_on = (read_mapping(config, "Give another --run-dir").get("dataset") or {}).get("path")
+        if trained_on != in_energon(setup.path):
+            raise UsageError(
+                f"{folder} holds a run on {trained_on}, which Bridge would resume. Give another --run-dir. "
+                f"To start from its weights, add --checkpoint {folder / 'checkpoints'}."
+            )
+    return folder.absolute()
+
+
+def folder_settings(folder: Path) -> dict[str, object]:
+    return {
+        "checkpoint.save": folder / "checkpoints",
+        "checkpoint.load": folder / "checkpoints",
+        "logger.tensorboard_dir": folder / "tb_logs",
+    }

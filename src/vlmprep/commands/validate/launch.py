@@ -1,0 +1,44 @@
+"""Whether enough samples survive for a launch, and whether its ranks get alike ones."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from vlmprep.commands.validate.findings import Check, Findings
+from vlmprep.core.errors import VlmprepError
+from vlmprep.dataset.delivery import delivered_lengths, packs_per_epoch
+from vlmprep.dataset.judged import Judged
+from vlmprep.dataset.ranks import uneven_ranks
+from vlmprep.dataset.tables import has_own_table, load_table
+from vlmprep.options.commands import LaunchOptions
+
+
+def _with_subsets(judged: Judged, workers: int | None) -> Judged:
+    """A scan does not see them: only a dataset's own table has them."""
+    with suppress(VlmprepError):  # What is wrong with its files is reported already.
+        if all(map(has_own_table, judged.setup.selections)):
+            return Judged(judged.setup, load_table(judged.setup, workers))
+    return judged
+
+
+def check_launch(judged: Judged, launch: LaunchOptions) -> Iterator[Findings]:
+    budget, splits = judged.setup.budget, judged.groups("split")
+    ranks, workers, batch = launch.world_size or 1, launch.loader_workers or 1, launch.micro_batch_size or 1
+    if "val" not in splits:
+        yield Check.NO_VALIDATION_SPLIT.of_dataset("")
+    if how := uneven_ranks(_with_subsets(judged, launch.num_workers), ranks):
+        yield Check.UNEVEN_RANKS.of_dataset(how)
+    for split, rows in ({"train": np.zeros(0, np.int64)} | splits).items():
+        lengths = delivered_lengths(judged.costs, judged.outcomes, budget, rows)
+        units, unit = len(lengths), "samples"
+        if units and budget.packing_buffer_size and budget.seq_length:
+            # Each worker packs its own share, so a buffer is never larger than that.
+            buffer = min(budget.packing_buffer_size, max(units // (ranks * workers), 1))
+            units, unit = packs_per_epoch(lengths, buffer, budget.seq_length)[0], "packs"
+        if units < ranks * workers * batch:
+            yield Check.TOO_FEW_SAMPLES.of_dataset(
+                f"{split} delivers {units:,} {unit}, "
+                f"and {ranks} ranks x {workers} workers x {batch} in a batch "
+                f"need {ranks * workers * batch:,}."
+            )

@@ -1,0 +1,62 @@
+"""Which samples a real encoder gets, and a dataset of just those."""
+
+from pathlib import Path
+
+import numpy as np
+
+from vlmprep.core.arrays import Ints
+from vlmprep.core.problems import Verdict
+from vlmprep.dataset.format.energon_meta import config_files, info_files
+from vlmprep.dataset.format.folder import META
+from vlmprep.dataset.format.reader import read_bytes_at
+from vlmprep.dataset.format.writer import BLOCK, index_bytes
+from vlmprep.dataset.judged import Judged
+from vlmprep.options.commands import RealRunOptions
+from vlmprep.storage.paths import is_remote
+
+
+def choose_samples(judged: Judged, rows: Ints, options: RealRunOptions) -> tuple[Ints, Ints]:
+    """The extremes of counts and image shape, a sample of each problem, and a random few; then those few."""
+    if options.random_samples is None or len(rows) <= options.random_samples:
+        return rows, rows
+    images = judged.samples.images
+    stretch = (
+        np.maximum(images["width"], images["height"]) * 100 // np.minimum(images["width"], images["height"])
+    )
+    measures = [
+        *judged.counts.values(),
+        -judged.costs.length,
+        images.total(stretch) // np.maximum(images.count, 1),
+    ]
+    delivered = rows[judged.outcomes.verdict[rows] < Verdict.DROPPED]
+    extremes = [delivered[values[delivered].argmax()] for values in measures if len(delivered)]
+    examples = rows[np.unique(judged.outcomes.problems[rows], return_index=True)[1]][:16]
+    drawn = np.random.default_rng(options.seed).choice(rows, options.random_samples, replace=False)
+    return np.unique(np.concatenate([np.array(extremes, np.int64), examples, drawn])), drawn
+
+
+def copy_samples(judged: Judged, rows: Ints, folder: Path, field_map: dict[str, str]) -> list[str]:
+    """A dataset of just these samples, under a config of our own. Whole shards are linked, not copied."""
+    by_shard: dict[Path, list[tuple[int, int]]] = {}
+    for path, offset, size in map(judged.place, rows.tolist()):
+        by_shard.setdefault(path, []).append((offset, size))
+    counts = {}
+    for number, (path, places) in enumerate(by_shard.items()):
+        shard = folder / f"{number:06}.tar"
+        offsets = np.cumsum([0, *(size for _, size in places)]).tolist()
+        if (
+            not is_remote(path)
+            and offsets[:-1] == [offset for offset, _ in places]
+            and path.stat().st_size - offsets[-1] <= 21 * BLOCK
+        ):
+            shard.symlink_to(path)
+        else:
+            with shard.open("wb") as file:
+                file.writelines(read_bytes_at(path, *place) for place in places)
+                file.write(bytes(2 * BLOCK))
+        Path(f"{shard}.idx").write_bytes(index_bytes(offsets))
+        counts[shard.name] = len(places)
+    (folder / META).mkdir()
+    for name, data in (config_files({"train": list(counts)}, field_map) | info_files(counts)).items():
+        (folder / META / name).write_bytes(data)
+    return list(counts)

@@ -1,0 +1,1 @@
+"""The job of writing a dataset, which the converters and `curate` share."""

@@ -1,0 +1,118 @@
+"""Running one chunk. This is the one routine that writes shards, from a shell or under any scheduler."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import orjson
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vlmprep.commands.writing.publish import WORKING_COLUMNS
+from vlmprep.core.processes import report_progress
+from vlmprep.core.sample import SPLITS, Reject, Removed
+from vlmprep.dataset.format.codec import MEMBERS
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.format.writer import ShardWriter
+from vlmprep.jobs.plan import Assignment, Encoded, Plan, Receipt, Worker
+from vlmprep.jobs.receipts import write_chunk_file, write_receipt
+from vlmprep.models.counts.fact_tables import rows_table, side_by_side, table_of
+from vlmprep.models.target import Target
+from vlmprep.models.text.tally import Tally
+from vlmprep.options.groups import RunOptions
+
+_ROWS_PER_PROGRESS = 100
+
+
+class ChunkWriter(ExitStack):
+    """A chunk's shards, of all splits."""
+
+    def __init__(self, out: OutputFolder, plan: Plan, receipt: Receipt) -> None:
+        super().__init__()
+        caps = plan.settings.max_samples_per_tar, plan.settings.max_bytes_per_tar
+        self._receipt = receipt
+        self._writers = {
+            split: self.enter_context(ShardWriter(out, split, receipt.chunk, *caps)) for split in SPLITS
+        }
+
+    def add(self, split: str, key: str, members: list[bytes]) -> tuple[str, int, int]:
+        return self._writers[split].add(key, members)
+
+    def finish(self) -> None:
+        for writer in self._writers.values():
+            writer.finish_shard()
+            self._receipt.shards += writer.records
+
+
+def write_table(out: OutputFolder, receipt: Receipt, table: pa.Table) -> None:
+    pq.write_table(table, buffer := io.BytesIO())
+    write_chunk_file(out, receipt, "parquet", buffer.getvalue())
+
+
+class ChunkRunner:
+    """Each process of a pool gets a copy, which starts its own worker."""
+
+    def __init__(self, out: OutputFolder, plan: Plan, run: RunOptions) -> None:
+        self._out, self._plan, self._run = out, plan, run
+        self._target = Target(plan.target(out))
+        self._worker: Worker | None = None
+
+    def __call__(self, assignment: Assignment) -> None:
+        self._worker = self._worker or self._plan.worker(self._out, self._run)
+        receipt = Receipt(assignment.chunk, self._plan.identity)
+        try:
+            self._write(receipt, self._worker.results(assignment, receipt))
+            write_receipt(self._out, receipt)
+        except BaseException:
+            self.close()  # Its open files may be the cause.
+            raise
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return ChunkRunner, (self._out, self._plan, self._run)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker = None
+
+    def _write(self, receipt: Receipt, results: Iterator[Encoded | Reject | Removed]) -> None:
+        out, tally = self._out, Tally(self._target.prompts)
+        facts, extents, working, rejected = [], [], [], []
+        repairs: Counter[str] = Counter()
+        removed = []
+        reported = 0
+        with ChunkWriter(out, self._plan, receipt) as writer:
+            for result in results:
+                if isinstance(result, Removed):
+                    removed.append(result.to_json())
+                    if result.reject is None:
+                        receipt.filtered += 1
+                        continue
+                    result = result.reject
+                receipt.rows += 1
+                if isinstance(result, Reject):
+                    rejected.append(result.to_json())
+                else:
+                    shard, offset, size = writer.add(result.facts.split, result.facts.key, result.members)
+                    facts.append(result.facts._replace(shard=shard))
+                    tally.add(result.text, result.facts, len(result.members[MEMBERS.index("json")]))
+                    extents.append((offset, size))
+                    working.append((list(map(len, result.members)), result.draw, result.links))
+                    repairs.update(result.repairs)
+                    receipt.repaired += bool(result.repairs)
+                was_slow = isinstance(result, Encoded) and result.facts.videos
+                if was_slow or receipt.rows - reported >= _ROWS_PER_PROGRESS:
+                    report_progress(receipt.rows - reported)
+                    reported = receipt.rows
+            writer.finish()
+        receipt.rows += receipt.filtered - receipt.added
+        receipt.rejects, receipt.repairs = dict(Counter(line["reason"] for line in rejected)), dict(repairs)
+        receipt.removals = dict(Counter(line["reason"] for line in removed))
+        for name, lines in (("rejects.jsonl", rejected), ("removed.jsonl", removed)):
+            if lines:
+                data = b"".join(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines)
+                write_chunk_file(out, receipt, name, data)
+        table = rows_table(facts, tally.counts(), extents)
+        write_table(out, receipt, side_by_side(table, table_of(working, WORKING_COLUMNS)))
+        report_progress(receipt.rows - reported)

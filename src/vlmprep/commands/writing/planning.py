@@ -1,0 +1,192 @@
+"""Making a plan, or making sure that the one in the output folder is for this request.
+
+Tasks may all do this at once. Each writes the same bytes, and the first plan to land is the plan.
+"""
+
+import json
+import secrets
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import xxhash
+
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.format.checksums import with_checksum
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.jobs.fingerprints import codec_versions
+from vlmprep.jobs.plan import CONVERSION, Plan, load_plan, save_plan
+from vlmprep.models.defaults import default_limits, encoder_for
+from vlmprep.models.families.qwen3_vl import Qwen3VL
+from vlmprep.models.processor_files import ProcessorFiles, fingerprint
+from vlmprep.models.recipes import find_recipe
+from vlmprep.models.target import Target, TargetSpec, family_without_download, find_target
+from vlmprep.options.budget import Budget
+from vlmprep.options.declaring import Command, flag
+from vlmprep.options.groups import (
+    DEFAULT_MODEL,
+    ENCODERS_LIMITS,
+    JobSettings,
+    Limits,
+    PlannedSettings,
+    RunOptions,
+)
+from vlmprep.storage.paths import path_of
+
+Settings = TypeVar("Settings", bound=PlannedSettings)
+_START_AGAIN = "Use another --output-dir, or add --overwrite to start again."
+
+
+def with_target(options: Command, kind: type[Settings], **more: Any) -> Settings:
+    """A command's settings, with the defaults of its recipe and encoder, and the model's full name."""
+    values, stated = vars(options) | more, options.stated(Limits)
+    recipe = find_recipe(values["recipe"]) if values["recipe"] else None
+    model = str(values["model"] or (recipe.model if recipe else DEFAULT_MODEL))
+    # A task may be offline. A model whose name tells nothing is most likely tuned from the default one.
+    family = family_without_download(model) or Qwen3VL
+    values |= default_limits(encoder_for(family, model, values["encoder"], recipe), recipe) | stated
+    values |= {"recipe": recipe and recipe.name, "chosen_limits": sorted(stated.keys() & ENCODERS_LIMITS)}
+    if "fps" not in options.given:
+        values["fps"] = family.fps
+    settings = kind.among(
+        values | {"model": str(folder.resolve()) if (folder := path_of(model)).is_dir() else model}
+    )
+    Budget.among(values)
+    if settings.skip_token_counts and settings.over_budget != "keep":
+        raise UsageError(
+            f"--over-budget {settings.over_budget} needs token counts. Leave out --skip-token-counts."
+        )
+    return settings
+
+
+def target_of(settings: JobSettings) -> Target:
+    spec = find_target(settings.processor_folder())
+    model = spec.model if settings.processor_folder() == settings.model else str(settings.model)
+    return Target(
+        TargetSpec(model, spec.folder, settings.encoder, settings.transformers_version, settings.recipe)
+    )
+
+
+def plan_job(out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run: RunOptions) -> Plan:
+    if out.root.exists() and not out.root.is_dir():
+        raise UsageError(f"--output-dir {out.root} is a file. Give a folder.")
+    is_task = run.num_tasks is not None and run.task_id is not None
+    # Looked at before the plan, which is written first: another task may be starting just now.
+    occupied = out.meta.exists() or bool(out.shard_files())
+    if out.plan.exists() and (is_task or not run.overwrite):
+        plan = load_plan(out, kind)
+        # One task of many can't start again: it would remove the work of the others.
+        outside = "Run the command once with --overwrite --download-only, outside the array."
+        changes = _differences(settings, plan.settings) or _changed_inputs(plan)
+        _refuse_changes(out, changes, outside if run.overwrite else _START_AGAIN)
+        return plan
+    if occupied and not out.plan.exists():
+        raise UsageError(
+            f"{out.root} holds a dataset that vlmprep did not write, and --overwrite removes only what "
+            "vlmprep wrote. Use another --output-dir, or remove the shards and .nv-meta yourself."
+        )
+    return _make_plan(out, kind, settings, run, start_again=run.overwrite and not is_task)
+
+
+def _make_plan(
+    out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run: RunOptions, start_again: bool
+) -> Plan:
+    target = target_of(settings)
+    target.prompts.count_text("Fail now, if the tokenizer or the template is broken.")
+    usual = vars(Budget()) | default_limits(target.encoder, target.recipe)
+    target.warn_of_unused(
+        {name: value for name in usual if (value := getattr(settings, name)) != usual[name]}
+    )
+    original, copy = target.files.contents() if target.files else {}, target.training_copy()
+    processor = {"original": fingerprint(original), "copy": fingerprint(copy)} if copy else None
+    plan = kind.make(out, settings, run, target)
+    plan = replace(
+        plan, processor=processor, codecs=codec_versions(), run=run.carried_over(), conversion=CONVERSION
+    )
+    replaces = start_again and out.plan.exists()
+    # Starting again is another job even with the same settings: a loose image may have been replaced.
+    salt = secrets.token_bytes(8) if replaces else b""
+    identity = xxhash.xxh3_64_hexdigest(json.dumps(plan.to_json()).encode() + salt)
+    plan = replace(plan, identity=identity, clears=replaces)
+    if replaces:
+        save_plan(out, plan)
+        return plan
+    out.create_json(out.plan, with_checksum(plan.to_json()))
+    landed = load_plan(out, kind)
+    _refuse_changes(out, _differences(settings, landed.settings) or _changed_inputs(landed))
+    return landed
+
+
+def _differences(now: JobSettings, earlier: JobSettings) -> list[str]:
+    def shown(value: Any) -> str:
+        if value in (None, ()):
+            return "none"
+        return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+    return [
+        f"{'the source' if name == 'source' else flag(name)} was {shown(then)}, now {shown(value)}"
+        for name, value in vars(now).items()
+        if value != (then := getattr(earlier, name)) and name != "chosen_limits"
+    ]
+
+
+def _refuse_changes(out: OutputFolder, changes: list[str], advice: str = _START_AGAIN) -> None:
+    if changes:
+        more = f"; and {len(changes) - 8} more" if len(changes) > 8 else ""
+        raise UsageError(f"{out.root} holds another job: {'; '.join(changes[:8])}{more}. {advice}")
+
+
+def _changed_inputs(plan: Plan) -> list[str]:
+    changes, model = plan.changed_inputs(), path_of(plan.settings.processor_folder())
+    if (
+        plan.processor
+        and model.is_dir()
+        and fingerprint(ProcessorFiles(model).contents()) != plan.processor["original"]
+    ):
+        changes.append(f"the files of --model {model} have changed")
+    return changes
+
+
+def refuse_changed_inputs(out: OutputFolder, plan: Plan) -> None:
+    _refuse_changes(out, _changed_inputs(plan), "Restore the inputs, or run the converter with --overwrite.")
+
+
+def require_same_tools(out: OutputFolder, plan: Plan) -> None:
+    """A process that would encode or count differently from the plan must not add to its job."""
+    provide_processor(out, plan)
+    if not plan.converts_as_now:
+        raise UsageError(
+            f"{out.root} was begun by another release, which converts otherwise: finish it with that one, "
+            "or run the converter with --overwrite."
+        )
+    now = codec_versions()
+    _refuse_changes(
+        out,
+        [
+            f"it was begun with {name} {then}, and this is {now[name]}"
+            for name, then in plan.codecs.items()
+            if now[name] != then
+        ],
+        "Install that version, so that all shards are alike, or add --overwrite to start again.",
+    )
+
+
+def provide_processor(out: OutputFolder, plan: Plan) -> None:
+    """Save the processor's copy, unless it is there and as it was planned."""
+    if plan.processor is None:
+        return
+    with suppress(UsageError):
+        if fingerprint(ProcessorFiles(out.processor).contents()) == plan.processor["copy"]:
+            return
+    with suppress(UsageError):
+        if fingerprint(copy := target_of(plan.settings).training_copy()) == plan.processor["copy"]:
+            for name, data in copy.items():
+                out.write(out.processor / name, data)
+            for path in (path for path in out.processor.iterdir() if path.name not in copy):
+                out.remove(path)
+            return
+    raise UsageError(
+        f"This task can't count tokens as the plan does: the processor's copy in {out.processor} is missing "
+        f"or changed, and so is the original. Restore it with 'vlmprep copy-processor {plan.settings.model} "
+        f"--output-dir {out.processor}', or add --overwrite to start again."
+    )

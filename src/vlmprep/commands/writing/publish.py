@@ -1,0 +1,189 @@
+"""From receipts to a dataset that Energon loads. No shard is read, and doing it twice is harmless."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vlmprep.commands.writing.configs import write_configs
+from vlmprep.commands.writing.shard_order import spread
+from vlmprep.core.sample import SPLITS
+from vlmprep.dataset.format import energon_meta
+from vlmprep.dataset.format.checksums import file_digest, with_checksum
+from vlmprep.dataset.format.codec import MEMBERS
+from vlmprep.dataset.format.folder import CONFIG_FILES, FORMAT_VERSION, INFO_FILES, OutputFolder
+from vlmprep.dataset.format.writer import ShardRecord
+from vlmprep.dataset.opening import BrokenMetadata, read_manifest, read_mapping
+from vlmprep.dataset.tables import read_parquet
+from vlmprep.jobs.plan import Plan, Receipt
+from vlmprep.jobs.receipts import chunk_file
+from vlmprep.storage.paths import each_at
+from vlmprep.version import __version__
+
+MEMBER_SIZES = "member_sizes"
+WORKING_COLUMNS = pa.schema(
+    [(MEMBER_SIZES, pa.list_(pa.int64())), ("draw", pa.uint64()), ("links", pa.list_(pa.uint64()))]
+)
+"""Those that a chunk's table has, and the published one lacks."""
+_ROWS_PER_GROUP = 100_000
+
+
+def shards_of(receipts: list[Receipt]) -> list[ShardRecord]:
+    return sorted(shard for receipt in receipts for shard in receipt.shards)
+
+
+def totals(receipts: list[Receipt]) -> dict[str, Any]:
+    rejects: Counter[str] = Counter()
+    repairs: Counter[str] = Counter()
+    for receipt in receipts:
+        rejects.update(receipt.rejects)
+        repairs.update(receipt.repairs)
+    shards = shards_of(receipts)
+    return {
+        "rows": sum(receipt.rows for receipt in receipts),
+        "written": {
+            split: sum(shard.samples for shard in shards if shard.split == split) for split in SPLITS
+        },
+        "rejected": rejects.total(),
+        "filtered": sum(receipt.filtered for receipt in receipts),
+        "added": sum(receipt.added for receipt in receipts),
+        "repaired": sum(receipt.repaired for receipt in receipts),
+        "rejects_by_reason": dict(rejects.most_common()),
+        "repairs_by_kind": dict(repairs.most_common()),
+        "bytes": sum(shard.bytes for shard in shards),
+    }
+
+
+def is_published(out: OutputFolder, receipts: list[Receipt], with_energon: bool = True) -> bool:
+    shards = shards_of(receipts)
+    try:
+        manifest = read_manifest(out)
+        if with_energon:
+            counts = {shard.name: shard.samples for shard in shards}
+            if any(read_mapping(out.meta / name).get("shard_counts") != counts for name in INFO_FILES):
+                return False
+            if not all(read_mapping(out.meta / name) for name in CONFIG_FILES):
+                return False
+    except BrokenMetadata:
+        return False
+    stated = {"filtered": 0, "added": 0} | manifest["totals"]  # The first release had neither.
+    same = manifest["shards"] == [shard._asdict() for shard in shards] and stated == totals(receipts)
+    marks = _file_marks(out, with_energon)
+    recorded = manifest.get("files", {})
+    is_lost = out.removed.name in recorded.keys() - marks.keys()
+    return same and not is_lost and None not in marks.values() and (marks | recorded).items() >= marks.items()
+
+
+def _file_marks(out: OutputFolder, with_energon: bool) -> dict[str, object]:
+    """None for a file that is missing."""
+    marks: dict[str, object] = {path.name: file_digest(path) for path in (out.samples, out.rejects)}
+    if out.removed.exists():
+        marks[out.removed.name] = file_digest(out.removed)
+    for path in (out.meta / name for name in ("index.sqlite", "index.uuid") if with_energon):
+        marks[path.name] = path.stat().st_size if path.exists() else None
+    return marks
+
+
+def write_rejects(out: OutputFolder, receipts: list[Receipt]) -> None:
+    _merge_lines(out, out.rejects, [receipt for receipt in receipts if receipt.rejects])
+
+
+def _merge_lines(out: OutputFolder, path: Path, receipts: list[Receipt]) -> None:
+    with out.replacing(path) as merged:
+        files = (chunk_file(out, receipt.chunk, path.name) for receipt in receipts)
+        merged.writelines(each_at(out.root, lambda file: file.read_bytes(), files))
+
+
+def publish(
+    out: OutputFolder, plan: Plan, receipts: list[Receipt], counts_key: str | None, with_energon: bool
+) -> None:
+    shards = shards_of(receipts)
+    write_rejects(out, receipts)
+    if plan.lists_removed:
+        _merge_lines(out, out.removed, [receipt for receipt in receipts if receipt.removals])
+    plan.publish_extras(out)
+    _merge_samples(out, receipts)
+    if with_energon:
+        energon_meta.write_index(out, shards, _shard_contents(out, receipts))
+        write_configs(
+            out,
+            shards if plan.keeps_order else spread(shards, read_parquet(out.samples, ["shard", "subset"])),
+        )
+    marks = _file_marks(out, with_energon)
+    out.write_json(out.manifest, with_checksum(_manifest(plan, receipts, counts_key) | {"files": marks}))
+    out.sync(out.own)
+    if with_energon:
+        out.sync(out.meta)
+        for name, data in energon_meta.info_files({shard.name: shard.samples for shard in shards}).items():
+            out.write(out.meta / name, data)
+        out.sync(out.meta)
+
+
+def tidy_up(out: OutputFolder, plan: Plan, receipts: list[Receipt]) -> None:
+    """Remove what killed tasks and redone chunks have left."""
+    names = {shard.name for shard in shards_of(receipts)}
+    for path in out.shard_files():
+        if path.name.removesuffix(".idx") not in names:
+            out.remove(path)
+    for path in (out.failures, out.last_info):
+        out.remove(path)
+    for claim, job in out.other_claims().items():
+        if job == plan.identity:
+            out.remove(claim)
+    out.sweep()
+
+
+def chunk_tables(
+    out: OutputFolder, receipts: list[Receipt], columns: list[str] | None = None
+) -> Iterator[tuple[Receipt, pa.Table]]:
+    files = (chunk_file(out, receipt.chunk, "parquet") for receipt in receipts)
+    return zip(receipts, each_at(out.root, lambda file: read_parquet(file, columns), files), strict=True)
+
+
+def _merge_samples(out: OutputFolder, receipts: list[Receipt]) -> None:
+    fields = next(chunk_tables(out, receipts[:1]))[1].schema
+    schema = pa.schema(field for field in fields if field.name not in WORKING_COLUMNS.names)
+    with out.replacing(out.samples) as file, pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        group: list[pa.Table] = []
+        for receipt, table in chunk_tables(out, receipts, schema.names):
+            group.append(table)
+            if sum(map(len, group)) >= _ROWS_PER_GROUP or receipt is receipts[-1]:
+                writer.write_table(pa.concat_tables(group))
+                group.clear()
+
+
+def _shard_contents(out: OutputFolder, receipts: list[Receipt]) -> Iterator[energon_meta.ShardContents]:
+    numbers = {shard.name: number for number, shard in enumerate(shards_of(receipts))}
+    for receipt, table in chunk_tables(out, receipts, ["key", "shard", MEMBER_SIZES]):
+        keys, shard_of = np.array(table["key"].to_pylist()), np.array(table["shard"].to_pylist())
+        sizes = table[MEMBER_SIZES].combine_chunks().flatten().to_numpy().reshape(-1, len(MEMBERS))
+        for shard in receipt.shards:
+            yield numbers[shard.name], keys[shard_of == shard.name].tolist(), sizes[shard_of == shard.name]
+
+
+def _manifest(plan: Plan, receipts: list[Receipt], counts_key: str | None) -> dict[str, Any]:
+    settings = plan.settings
+    return {
+        "format": FORMAT_VERSION,
+        "vlmprep": __version__,
+        "settings": plan.settings_json(),
+        "target": {
+            "model": settings.model,
+            "encoder": settings.encoder,
+            "processor": bool(plan.processor),
+            "recipe": settings.recipe,
+            "transformers_version": settings.transformers_version,
+        },
+        "budget": asdict(plan.budget),
+        "chosen_limits": settings.chosen_limits if plan.converts_as_now else None,
+        "counts_key": counts_key,
+        "sources": plan.sources(),
+        "codecs": plan.codecs,
+        "totals": totals(receipts),
+        "shards": [shard._asdict() for shard in shards_of(receipts)],
+    }

@@ -1,0 +1,1 @@
+"""What all other packages share: the sample, its problems, errors and processes."""

@@ -1,0 +1,138 @@
+"""The ChatML conversation of a stored sample, read the way Megatron-Bridge reads it."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from vlmprep.core.sample import Message
+
+ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
+TAG = re.compile("<(image|video)>")
+WRITTEN_BOX = re.compile(
+    r"[\[(]\s*(\d{1,6})\s*,\s*(\d{1,6})\s*(?:[\])]\s*,\s*[\[(]|,)\s*(\d{2,6})\s*,\s*(\d{2,6})\s*[\])]"
+)
+_WRITTEN_POINT = re.compile(r'point(?:_2d)?"\s*:\s*\[\s*(\d{1,6})\s*,\s*(\d{1,6})\s*\]')
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
+"""Where a turn may hold its reasoning. Most templates read the first, if any."""
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+
+Part = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+
+    def all_text(self) -> str:
+        """All that a template might print of it, in no particular form."""
+        texts = [text_of(turn["content"]) for turn in self.messages]
+        if self.tools or any(len(turn) > 2 or not isinstance(turn["content"], str) for turn in self.messages):
+            texts += strings_in([self.messages, self.tools])
+        return "\n".join(texts)
+
+
+def parse_conversation(payload: Any) -> Conversation:
+    """Read a `json` member, or its parsed value. Raises ValueError where Bridge would raise."""
+    if isinstance(payload, str | bytes):
+        try:
+            payload = json.loads(payload)
+            # Half a surrogate pair is valid JSON, but no tokenizer takes it.
+            json.dumps(payload, ensure_ascii=False).encode()
+        except RecursionError:
+            raise ValueError("the JSON is nested too deeply") from None
+    tools = None
+    if isinstance(payload, dict):
+        tools = payload.get("tools")
+        names = [name for name in ("conversations", "messages", "conversation") if name in payload]
+        payload = payload[names[0]] if names else None
+    if tools is not None and not (isinstance(tools, list) and all(isinstance(t, dict) for t in tools)):
+        raise ValueError("'tools' is not a list of objects")
+    if not isinstance(payload, list) or not payload:
+        raise ValueError("there is no list of turns")
+    return Conversation([_message(turn) for turn in payload], tools)
+
+
+def _message(turn: Any) -> Message:
+    if not isinstance(turn, dict) or not isinstance(role := turn.get("from", turn.get("role")), str):
+        raise ValueError("a turn has neither 'role' nor 'from'")
+    if "from" not in turn:
+        return {"content": ""} | turn
+    rest = {name: value for name, value in turn.items() if name not in ("from", "value")}
+    return rest | {"role": _SHAREGPT_ROLES.get(role, role), "content": turn.get("value", "")}
+
+
+def parts_of(content: Any) -> list[Part]:
+    """A turn's content as typed parts, in the order written. Tags count only in a plain string."""
+    if isinstance(content, list):
+        return [part for part in content if isinstance(part, dict)]
+    if not isinstance(content, str):
+        return []
+    pieces = TAG.split(content)  # text, kind, text, kind, ..., text
+    return [
+        {"type": piece} if index % 2 else {"type": "text", "text": piece}
+        for index, piece in enumerate(pieces)
+        if piece
+    ]
+
+
+def split_at_tags(content: Any) -> Any:
+    """A turn's content as Bridge's encoders pass it on. The spaces beside a tag are lost."""
+    if not (isinstance(content, str) and TAG.search(content)):
+        return content
+    return [
+        part if is_media(part) else part | {"text": part["text"].strip(" ")} for part in parts_of(content)
+    ]
+
+
+def tags_as_text(text: str) -> str:
+    """The trainer binds every exact tag. With a space it is the same HTML, and no tag."""
+    return TAG.sub(r"<\1 >", text)
+
+
+def is_media(part: Part) -> bool:
+    return part.get("type") in ("image", "video")
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in parts_of(content) if isinstance(part.get("text"), str))
+
+
+def largest_written(messages: list[Message]) -> tuple[int, int]:
+    """The largest x and y of the boxes and points that the text spells out. Zeros if it has none."""
+    corners = [(0, 0)]
+    for text in (text_of(turn["content"]) for turn in messages):
+        if "[" in text or "(" in text:
+            corners += [(int(box[2]), int(box[3])) for box in WRITTEN_BOX.findall(text)]
+            corners += [(int(x), int(y)) for x, y in _WRITTEN_POINT.findall(text)]
+    return max(x for x, _ in corners), max(y for _, y in corners)
+
+
+def plain_content(content: Any) -> str | list[Part]:
+    """Only text and bare tags, so that a part's own options and addresses have no effect."""
+    if isinstance(content, str) and not TAG.search(content):
+        return content
+    parts = [
+        {"type": part["type"]} if is_media(part) else {"type": "text", "text": part["text"]}
+        for part in parts_of(content)
+        if is_media(part) or isinstance(part.get("text"), str)
+    ]
+    # Templates often take nothing but a string for a system or tool turn.
+    return parts if any(map(is_media, parts)) else "".join(part["text"] for part in parts)
+
+
+def strings_in(value: Any, keys: bool = True) -> Iterator[str]:
+    """Every string in parsed JSON."""
+    waiting = [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            waiting += [*item, *item.values()] if keys else item.values()
+        elif isinstance(item, list):
+            waiting += item

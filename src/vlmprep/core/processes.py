@@ -1,0 +1,183 @@
+"""Child processes that run functions, and a pool of them.
+
+The standard pools don't serve: one dead worker breaks all the others, a hung one can't be killed, and
+starting them either forks a process that has threads or imports the user's main module again.
+"""
+
+import contextlib
+import ctypes
+import gc
+import os
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import ContextVar
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, TypeVar
+
+from vlmprep.core.errors import VlmprepError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from vlmprep.core.processes import serve; serve()"
+# The pool is the parallelism: libraries that start a thread for each core would only compete with it.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+_PR_SET_PDEATHSIG = 1
+
+
+class ChildDied(VlmprepError):
+    def __init__(self, returncode: int) -> None:
+        super().__init__(returncode)
+        self.signal = signal.Signals(-returncode) if returncode < 0 else None
+        self._returncode = returncode
+
+    def __str__(self) -> str:
+        if self.signal is signal.SIGKILL:
+            return "a worker was killed, most likely for memory. Lower --num-workers, or ask for more memory"
+        return f"a worker ended with {self.signal.name if self.signal else f'status {self._returncode}'}"
+
+
+def allotted_cpus() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Not every cluster confines a job to the CPUs that it asked for.
+    asked = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    return min(usable, int(asked)) if asked.isdigit() else usable
+
+
+_listener: ContextVar[Callable[[int], object] | None] = ContextVar("listener", default=None)
+
+
+def report_progress(amount: int) -> None:
+    """Called by a function that `run_all` is running, to advance its progress."""
+    if listener := _listener.get():
+        listener(amount)
+
+
+class Child:
+    """A process that runs functions, one at a time, and dies with its parent.
+
+    A callable object is sent once for as long as it is called, so it keeps its state in the child.
+    """
+
+    def __init__(self) -> None:
+        self.connection, theirs = Pipe()
+        self._function: object = None
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *sys.path],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # Only the parent writes results.
+                env=os.environ | _ONE_THREAD,
+                process_group=0,  # Ctrl-C is for the parent, which then stops its children.
+            )
+
+    def start(self, function: Callable[..., Any], *arguments: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` reports the death.
+            self.connection.send((None if function is self._function else function, arguments))
+        self._function = function
+
+    def receive(self) -> tuple[str, Any]:
+        """The next message: ("progress", amount), ("result", value) or ("error", exception)."""
+        try:
+            kind, value = self.connection.recv()
+        except (EOFError, OSError):
+            return "error", ChildDied(self._process.wait())
+        return kind, value
+
+    def call(self, function: Callable[..., Result], *arguments: Any, timeout: float | None = None) -> Result:
+        self.start(function, *arguments)
+        if not self.connection.poll(timeout):
+            self.close()
+            raise TimeoutError
+        kind, value = self.receive()
+        if kind == "error":
+            raise value
+        result: Result = value
+        return result
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self.connection.close()
+
+
+def serve() -> None:
+    connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    _listener.set(lambda amount: connection.send(("progress", amount)))
+    function: Any = None
+    with contextlib.suppress(EOFError, ConnectionError):
+        while os.getppid() == parent:
+            sent, arguments = connection.recv()
+            function, is_first = sent or function, function is None
+            try:
+                reply: tuple[str, Any] = "result", function(*arguments)
+            except Exception as error:
+                error.add_note(traceback.format_exc())
+                reply = "error", error
+            connection.send(reply)
+            if is_first:
+                gc.freeze()  # What the first call has loaded stays, so the collector may pass it over.
+
+
+def run_all(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int,
+    on_progress: Callable[[int], object] | None = None,
+) -> Generator[tuple[Item, Result | Exception], None, None]:
+    """Yield each item with its result or its exception, as they finish. One worker means this process."""
+    pending = list(items)[::-1]
+    if min(workers, len(pending)) <= 1:
+        yield from _run_here(function, pending[::-1], on_progress)
+        return
+    busy: dict[Connection, tuple[Child, Item]] = {}
+
+    def assign(child: Child) -> None:
+        busy[child.connection] = child, pending[-1]
+        child.start(function, pending.pop())
+
+    try:
+        while pending or busy:
+            while pending and len(busy) < workers:
+                assign(Child())
+            ready = wait(list(busy))
+            for child, item in [entry for connection, entry in busy.items() if connection in ready]:
+                kind, value = child.receive()
+                if kind == "progress":
+                    if on_progress:
+                        on_progress(value)
+                    continue
+                del busy[child.connection]
+                if pending and child.alive:
+                    assign(child)
+                else:
+                    child.close()
+                yield item, value
+    finally:
+        for child, _ in busy.values():
+            child.close()
+
+
+def _run_here(
+    function: Callable[[Item], Result], items: list[Item], on_progress: Callable[[int], object] | None
+) -> Iterator[tuple[Item, Result | Exception]]:
+    for item in items:
+        token = _listener.set(on_progress)
+        try:
+            outcome: Result | Exception = function(item)
+        except Exception as error:
+            outcome = error
+        finally:
+            _listener.reset(token)
+        yield item, outcome

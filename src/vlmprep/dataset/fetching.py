@@ -1,0 +1,119 @@
+"""Fetching the samples of finished datasets one by one, in any order, here or in a pool of processes."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from vlmprep.core.arrays import Ints
+from vlmprep.core.processes import report_progress
+from vlmprep.core.sample import readable
+from vlmprep.dataset.contents import Contents, read_contents
+from vlmprep.dataset.format.codec import MEMBERS, read_members
+from vlmprep.dataset.format.reader import read_own_sample, read_sample_at
+from vlmprep.dataset.opening import Selection
+from vlmprep.dataset.pool import read_in_pool
+from vlmprep.dataset.tables import has_own_table
+from vlmprep.storage.ahead import Extent, fetched_ahead
+from vlmprep.storage.paths import is_remote, path_of
+
+Result = TypeVar("Result")
+
+
+class Place(NamedTuple):
+    """Named as the columns of a per-sample table."""
+
+    part: int
+    shard: str
+    offset: int
+    size: int
+    key: str
+
+
+def places_in(table: pa.Table) -> list[Place]:
+    return list(map(Place, *(table[name].to_pylist() for name in Place._fields)))
+
+
+@dataclass(frozen=True)
+class StoredDataset:
+    root: str
+    field_map: dict[str, str]
+    is_own: bool
+
+
+@dataclass(frozen=True)
+class SampleFetcher:
+    parts: Sequence[StoredDataset]
+
+    @classmethod
+    def of(cls, selections: list[Selection]) -> "SampleFetcher":
+        return cls(
+            [
+                StoredDataset(str(each.dataset.root), each.dataset.field_map, has_own_table(each))
+                for each in selections
+            ]
+        )
+
+    def members(self, place: Place, wanted: Collection[str] = MEMBERS) -> dict[str, bytes]:
+        """Those that are not `wanted` may be empty."""
+        part = self.parts[place.part]
+        shard = path_of(f"{part.root}/{place.shard}")
+        if part.is_own:
+            return read_own_sample(shard, place.offset, place.size, place.key, wanted)
+        return read_sample_at(shard, place.offset, place.size).members
+
+    def ahead(self, places: Iterable[Place]) -> Iterable[Place]:
+        """The same places. Those in a bucket are fetched some time before they are read."""
+        if not any(is_remote(part.root) for part in self.parts):
+            return places
+
+        def extents(place: Place) -> list[Extent]:
+            root = self.parts[place.part].root
+            return [Extent(f"{root}/{place.shard}", place.offset, place.size)] if is_remote(root) else []
+
+        return fetched_ahead(places, extents)
+
+    def contents(self, place: Place) -> Contents:
+        return read_contents(self.members(place), self.parts[place.part].field_map)
+
+    def text(self, place: Place) -> Contents:
+        """Without the media."""
+        spec = self.parts[place.part].field_map["conversation"]
+        return read_contents(self.members(place, ["json"]), {"conversation": spec})
+
+    def id(self, place: Place) -> str | None:
+        return id_in(read_members(self.members(place, ["meta.json"]), {}).meta)
+
+    def ids(self, table: pa.Table, workers: int | None) -> list[str | None]:
+        batches = in_batches(partial(_ids, self), table, evenly(np.arange(len(table))), workers)
+        return [id for batch in batches for id in batch]
+
+
+def id_in(meta: dict[str, Any]) -> str | None:
+    return None if meta.get("id") is None else readable(str(meta["id"]))
+
+
+def _ids(fetcher: SampleFetcher, places: list[Place]) -> list[str | None]:
+    return list(map(fetcher.id, fetcher.ahead(places)))
+
+
+def evenly(rows: Ints, size: int = 500) -> list[Ints]:
+    return [rows[at : at + size] for at in range(0, len(rows), size)]
+
+
+def _on_places(work: Callable[[list[Place]], Result], job: pa.Table) -> Result:
+    result = work(places_in(job))
+    report_progress(len(job))
+    return result
+
+
+def in_batches(
+    work: Callable[[list[Place]], Result], table: pa.Table, batches: list[Ints], workers: int | None
+) -> Iterator[Result]:
+    """What `work` gives for each batch of the table's rows, in order."""
+    places = table.select(Place._fields).combine_chunks()
+    jobs = [places.take(rows) for rows in batches]
+    return read_in_pool(partial(_on_places, work), jobs, sum(map(len, batches)), workers)

@@ -1,0 +1,90 @@
+"""An output folder in a bucket, where there is no rename, link or fsync.
+
+A file is written to local scratch space, and goes up in a request that lands whole or not at all. A claim is
+an empty object. A writer notes the version that it replaces, then checks its claim, and then writes only if
+that version is still there. So a run that has lost its claim can't overwrite the work of the next job.
+"""
+
+import contextlib
+import errno
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, cast
+
+from vlmprep.core.errors import StorageError
+from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.storage.ahead import in_order
+from vlmprep.storage.bucket import Changed
+from vlmprep.storage.remote import RemotePath
+from vlmprep.storage.scratch import is_abandoned, own_name, scratch_path, sweep_scratch
+
+
+class BucketFolder(OutputFolder):
+    is_on_disk = False
+
+    @property
+    def slurm_files(self) -> Path:
+        return Path("vlmprep-slurm", *self.root.parts[1:]).absolute()
+
+    def temporary_path(self) -> Path:
+        return scratch_path()
+
+    @contextlib.contextmanager
+    def claimed(self, job: str) -> Iterator[OutputFolder]:
+        (claim := self.temporary / f"{own_name()}@{job}").write_bytes(b"claimed")
+        try:
+            yield BucketFolder(self.root, claim)
+        finally:
+            with contextlib.suppress(StorageError):
+                claim.unlink()
+
+    @property
+    def has_lost_claim(self) -> bool:
+        with contextlib.suppress(StorageError):
+            return self._claim is not None and not self._claim.is_file()
+        return False
+
+    def _require_claim(self) -> None:
+        if self._claim and not self._claim.is_file():
+            raise FileNotFoundError(errno.ENOENT, "Another run has taken this one's claim", str(self._claim))
+
+    def remove(self, path: Path) -> None:
+        remote = cast(RemotePath, path)
+        files = [path] if path.is_file() else [path / each.name for each in remote.files_under()]
+        if files:
+            self._require_claim()
+            list(in_order(RemotePath.unlink, cast(list[RemotePath], files)))
+
+    def move_in(self, temporary: Path, path: Path) -> None:
+        if not isinstance(path, RemotePath):
+            shutil.move(temporary, path)
+            return
+        while True:
+            earlier = path.object.entry()
+            self._require_claim()
+            with contextlib.suppress(Changed):
+                path.object.upload(temporary, earlier.etag if earlier else None, conditional=True)
+                break
+        temporary.unlink()
+
+    def create_json(self, path: Path, value: Any) -> None:
+        self.write_json(draft := self.temporary_path(), value)
+        try:
+            with contextlib.suppress(Changed):
+                cast(RemotePath, path).object.upload(draft, conditional=True)
+        finally:
+            draft.unlink()
+
+    def sync(self, path: Path) -> None:
+        """What the store has accepted lasts."""
+
+    def sweep(self) -> None:
+        sweep_scratch()
+        for claim in self.other_claims():
+            if is_abandoned(claim.name):
+                claim.unlink()
+
+
+def output_folder(root: Path) -> OutputFolder:
+    return BucketFolder(root) if isinstance(root, RemotePath) else OutputFolder(root)

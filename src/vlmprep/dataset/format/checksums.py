@@ -1,0 +1,33 @@
+"""Checksums, by which damage to vlmprep's own files is told from what they were meant to say."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+_FIELD = "xxh3_64"
+
+
+def with_checksum(value: dict[str, Any]) -> dict[str, Any]:
+    return value | {_FIELD: xxhash.xxh3_64_hexdigest(json.dumps(value).encode())}
+
+
+def without_checksum(value: dict[str, Any]) -> dict[str, Any]:
+    """Raises ValueError if it has changed. The first release with_checksum nothing."""
+    content = {name: item for name, item in value.items() if name != _FIELD}
+    if _FIELD in value and with_checksum(content) != value:
+        raise ValueError("it has changed since it was written")
+    return content
+
+
+def file_digest(path: Path) -> str | None:
+    """None if it is not there."""
+    state = xxhash.xxh3_64()
+    try:
+        with path.open("rb", buffering=0) as file:
+            while block := file.read(2**23):
+                state.update(block)
+    except FileNotFoundError:
+        return None
+    return state.hexdigest()

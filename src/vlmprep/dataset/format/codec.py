@@ -1,0 +1,163 @@
+"""Between a sample and its members, both ways. Trainers import this, and may lack vlmprep's dependencies."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from vlmprep.core.conversation import Conversation, parse_conversation
+from vlmprep.core.problems import Problem
+from vlmprep.core.sample import Sample, StoredFrames, readable
+from vlmprep.dataset.format.pickles import dump_media, load_images, load_videos
+from vlmprep.media.names import is_image_name
+
+MEMBERS = ("jpgs", "videos", "json", "meta.json")
+FIELD_MAP: Mapping[str, str] = {"imgs": "jpgs", "videos": "videos", "conversation": "json"}
+
+
+def encode_members(sample: Sample) -> list[bytes]:
+    """The content of each of MEMBERS."""
+    import orjson
+
+    videos = [
+        {
+            "clip": readable(video.clip),
+            "start_seconds": video.start_seconds,
+            "duration": video.duration,
+            "source_fps": video.source_fps,
+            "timestamps": video.timestamps,
+        }
+        for video in sample.videos
+    ]
+    meta: dict[str, Any] = {
+        "id": sample.id,
+        "source": sample.origin.to_json(),
+        "repairs": sample.repairs,
+        "videos": videos,
+    }
+    if sample.box_grids:
+        meta["box_grids"] = {str(image): grid for image, grid in sample.box_grids.items()}
+    return [
+        dump_media([image.data for image in sample.images]),
+        dump_media([video.frames for video in sample.videos]),
+        orjson.dumps(
+            {"messages": sample.messages, "tools": sample.tools} if sample.tools else sample.messages
+        ),
+        orjson.dumps(meta),
+    ]
+
+
+@dataclass(kw_only=True)
+class StoredChat:
+    """Its fields are named as in Megatron-Bridge's ChatMLSample, so that one can stand for the other."""
+
+    conversation: Any = None
+    imgs: list[Any] = field(default_factory=list)
+    videos: list[list[Any]] = field(default_factory=list)
+    tools: Any = None
+    meta: dict[str, Any] = field(default_factory=dict)
+
+
+def conversation_of(stored: Any) -> Conversation:
+    """Of a StoredChat. Raises ValueError where Bridge would raise."""
+    conversation = parse_conversation(stored.conversation)
+    if (tools := getattr(stored, "tools", None)) is None:
+        return conversation
+    return parse_conversation({"messages": conversation.messages, "tools": tools})
+
+
+def member_paths(spec: str) -> list[list[str]]:
+    """A field map's value, such as `jpg,png` or `json[messages]`: for each alternative, a member and keys."""
+    return [re.findall(r"[^\[\]]+", option) or [""] for option in spec.split(",")]
+
+
+def _refuse(problem: Problem, detail: str) -> None:
+    raise ValueError(f"{problem.message} {detail} Convert the sample again, or exclude it.")
+
+
+def read_members(
+    members: Mapping[str, Any],
+    field_map: Mapping[str, str] = FIELD_MAP,
+    on_fault: Callable[[Problem, str], None] = _refuse,
+) -> StoredChat:
+    """Sort any tool's members into conversation, images and videos. By default a fault is a ValueError."""
+    stored = StoredChat(meta=_meta(members.get("meta.json")))
+    for name, spec in field_map.items():
+        extension, *keys = next((path for path in member_paths(spec) if path[0] in members), [""])
+        if not extension:
+            present = ", ".join(name for name in members if not name.startswith("__"))
+            on_fault(Problem.MISSING_MEMBER, f"It has no .{spec}, only: {present}.")
+            continue
+        data = members[extension]
+        try:
+            if name == "conversation":
+                stored.conversation = _inside(data, keys) if keys else data
+            elif name == "tools":
+                stored.tools = json.loads(_inside(data, keys))
+            elif name == "videos":
+                stored.videos = load_videos(data)
+            elif name == "imgs":
+                stored.imgs = [data] if is_image_name(f".{extension}") else load_images(data)
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            on_fault(
+                Problem.BAD_CONVERSATION if name in ("conversation", "tools") else Problem.BAD_PICKLE,
+                f".{extension}: {error}.",
+            )
+    return stored
+
+
+def _inside(data: Any, keys: list[str]) -> str:
+    value = json.loads(data) if isinstance(data, bytes) else data
+    for key in keys:
+        value = value[int(key) if isinstance(value, list) else key]
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _meta(data: Any) -> dict[str, Any]:
+    """Another tool's meta.json may hold anything. Energon 6 has parsed it already, unless told not to."""
+    try:
+        value = json.loads(data) if isinstance(data, bytes) else data
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def video_note(stored: Any, video: int, name: str) -> Any:
+    """What a StoredChat's meta.json says of one of its videos, or None."""
+    try:
+        return stored.meta["videos"][video][name]
+    except (AttributeError, LookupError, TypeError):
+        return None
+
+
+def stored_frames(stored: StoredChat, video: int) -> StoredFrames:
+    def number(name: str) -> float | None:
+        value = video_note(stored, video, name)
+        return value if type(value) in (int, float) and 0 <= value < 2**21 else None
+
+    times = usable_times(video_note(stored, video, "timestamps"), len(stored.videos[video]))
+    clip = video_note(stored, video, "clip")
+    return StoredFrames(
+        tuple(times) if times else None,
+        clip if isinstance(clip, str) else "",
+        number("start_seconds") or 0.0,
+        number("duration"),
+        number("source_fps"),
+    )
+
+
+def box_grid(stored: Any, image: int) -> tuple[int, int] | None:
+    """The width and height that the boxes on one of its images count in."""
+    try:
+        width, height = stored.meta["box_grids"][str(image)]
+        return int(width), int(height)
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def usable_times(times: Any, frames: int) -> list[float] | None:
+    is_list = isinstance(times, list) and len(times) == frames
+    return (
+        times if is_list and all(type(time) in (int, float) and abs(time) < 2**21 for time in times) else None
+    )

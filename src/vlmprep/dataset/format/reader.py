@@ -1,0 +1,97 @@
+"""Samples out of any WebDataset shard, grouped as Energon groups them."""
+
+import io
+import os
+import re
+import tarfile
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from vlmprep.core.errors import VlmprepError
+from vlmprep.dataset.format.codec import MEMBERS
+from vlmprep.dataset.format.writer import BLOCK, padded, tar_header
+from vlmprep.storage.remote import RemotePath
+
+_OCTAL = re.compile(rb"[0-7]{11}")
+_KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
+
+
+@dataclass
+class StoredSample:
+    key: str
+    offset: int
+    size: int = 0
+    members: dict[str, bytes] = field(default_factory=dict)
+    repeats_member: bool = False
+    """True where samples with one key lie side by side, and have merged."""
+
+
+def read_samples(file: IO[bytes], wanted: Callable[[str], bool] = lambda _: True) -> Iterator[StoredSample]:
+    """Members that aren't `wanted` are listed, as empty. Raises tarfile.TarError for a damaged shard."""
+    sample = None
+    with tarfile.open(fileobj=file, mode="r:") as tar:
+        for member in tar:
+            named = _KEY_AND_EXTENSION.fullmatch(member.name)
+            if not (member.isfile() and named):
+                continue
+            key, extension = (part.encode(errors="backslashreplace").decode() for part in named.groups())
+            if sample is None or sample.key != key:
+                if sample:
+                    sample.size = member.offset - sample.offset
+                    yield sample
+                sample = StoredSample(key, member.offset)
+            data = b""
+            if wanted(extension):
+                file.seek(member.offset_data)
+                if len(data := file.read(member.size)) < member.size:
+                    raise tarfile.ReadError(f"it ends in the middle of {member.name}")
+            sample.repeats_member |= extension in sample.members
+            sample.members[extension] = data
+            sample.size = member.offset_data + member.size + -member.size % tarfile.BLOCKSIZE - sample.offset
+    if sample:
+        yield sample
+
+
+def read_bytes_at(shard: Path, offset: int, size: int) -> bytes:
+    if isinstance(shard, RemotePath):
+        return shard.read_at(offset, size)
+    with shard.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def read_sample_at(shard: Path, offset: int, size: int) -> StoredSample:
+    return next(read_samples(io.BytesIO(read_bytes_at(shard, offset, size))))
+
+
+@contextmanager
+def _reading(shard: Path, start: int, size: int) -> Iterator[Callable[[int, int], bytes]]:
+    """A function of a length and an offset. From a bucket, all comes in one request."""
+    if isinstance(shard, RemotePath):
+        data = shard.read_at(start, size)
+        yield lambda length, offset: data[offset - start : offset - start + length]
+    else:
+        with shard.open("rb", buffering=0) as file:
+            yield partial(os.pread, file.fileno())
+
+
+def read_own_sample(
+    shard: Path, offset: int, size: int, key: str, wanted: Collection[str] = MEMBERS
+) -> dict[str, bytes]:
+    """The members of a sample in vlmprep's own layout, several times faster than tarfile reads them."""
+    members, end = {}, offset + size
+    with _reading(shard, offset, size) as read:
+        for name in MEMBERS:
+            header = read(BLOCK, offset)
+            length = int(digits, 8) if _OCTAL.fullmatch(digits := header[124:135]) else 0
+            if header != tar_header(f"{key}.{name}", length):
+                break
+            members[name] = read(length, offset + BLOCK) if name in wanted else b""
+            offset += BLOCK + (padded(length) if name not in wanted or len(members[name]) == length else 0)
+    if offset != end:
+        raise VlmprepError(f"{shard} is damaged at the sample {key}. 'vlmprep validate' tells more")
+    return members

@@ -1,1 +1,0 @@
-"""The launch that `vlmprep train-command` prints."""

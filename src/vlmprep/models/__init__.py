@@ -1,0 +1,1 @@
+"""Model families, what each trainer makes of a sample, recipes and launches."""

@@ -1,0 +1,1 @@
+"""From the stored facts of samples to their token counts."""

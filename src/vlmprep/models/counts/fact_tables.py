@@ -1,0 +1,89 @@
+"""The facts and counts of samples, as Arrow tables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from vlmprep.core.arrays import Ints, distinct
+from vlmprep.models.counts.facts import CUT_COUNTS, PLAIN_COUNTS, Media, SampleFacts, Samples, TextCounts
+
+_SIZE = [("width", pa.int32()), ("height", pa.int32())]
+_FRAMES = [("frames", pa.int32()), ("uniform_frames", pa.int32()), ("times_ms", pa.binary())]
+FACTS_SCHEMA = pa.schema(
+    [
+        *((name, pa.string()) for name in ("key", "split", "subset", "shard")),
+        ("images", pa.list_(pa.struct([*_SIZE, ("options", pa.string())]))),
+        ("videos", pa.list_(pa.struct([*_SIZE, *_FRAMES, ("options", pa.string())]))),
+        ("media_problems", pa.int64()),
+    ]
+)
+COUNTS_SCHEMA = pa.schema(
+    [
+        *((name, pa.int64() if name == "text_problems" else pa.int32()) for name in PLAIN_COUNTS),
+        ("cuts", pa.list_(pa.int32())),
+    ]
+)
+
+
+def table_of(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
+    columns = list(zip(*rows, strict=True)) or [()] * len(schema)
+    arrays = [pa.array(column, field.type) for column, field in zip(columns, schema, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def side_by_side(*tables: pa.Table) -> pa.Table:
+    return pa.table({name: table[name] for table in tables for name in table.column_names})
+
+
+def facts_table(facts: Sequence[SampleFacts], counts: Sequence[TextCounts]) -> pa.Table:
+    return side_by_side(table_of(facts, FACTS_SCHEMA), table_of(counts, COUNTS_SCHEMA))
+
+
+def rows_table(
+    facts: list[SampleFacts], counts: list[TextCounts], extents: list[tuple[int, int]]
+) -> pa.Table:
+    """Facts and counts, with each sample's offset and size in its shard."""
+    schema = pa.schema([("offset", pa.int64()), ("size", pa.int64())])
+    return side_by_side(facts_table(facts, counts), table_of(extents, schema))
+
+
+def _items_of(column: pa.ChunkedArray) -> tuple[Ints, pa.Array]:
+    """The length of each list, and all their items."""
+    lists = column.combine_chunks()
+    return np.diff(lists.offsets.to_numpy()), lists.flatten()
+
+
+def media_in(column: pa.ChunkedArray) -> Media:
+    count, items = _items_of(column)
+    identity = np.zeros(len(items), np.int64)
+    for field in items.flatten():
+        if field.null_count == len(field):
+            continue
+        if not pa.types.is_integer(field.type):
+            field = field.dictionary_encode(null_encoding="encode").indices
+        values = field.to_numpy()
+        if identity.max() >= 2**31:
+            identity = distinct(identity)[1].astype(np.int64)
+        identity *= int(values.max()) + 1
+        identity += values
+    kinds, kind = distinct(identity)
+    example = np.empty(len(kinds), np.int32)
+    example[kind] = np.arange(len(items), dtype=np.int32)
+    fields = {}
+    for about, field in zip(items.type, items.take(example).flatten(), strict=True):
+        if pa.types.is_integer(field.type):
+            fields[about.name] = np.asarray(field, np.int64)
+        elif field.null_count < len(field):
+            fields[about.name] = np.array(field.to_pylist(), object)
+    return Media(count, kind, fields)
+
+
+def samples_in(table: pa.Table) -> Samples:
+    columns = {name: table[name].to_numpy() for name in (*PLAIN_COUNTS, "media_problems")}
+    numbers, cuts = _items_of(table["cuts"])
+    count = numbers // len(CUT_COUNTS)
+    columns |= {"cut_count": count, "first_cut": np.cumsum(count) - count}
+    images, videos = media_in(table["images"]), media_in(table["videos"])
+    return Samples(images, videos, columns, cuts.to_numpy().reshape(-1, len(CUT_COUNTS)))

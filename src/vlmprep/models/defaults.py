@@ -1,0 +1,26 @@
+"""The encoder and the limits that hold unless the user says."""
+
+from vlmprep.models.families.family import Family
+from vlmprep.models.recipes import Recipe, usual_recipe
+from vlmprep.models.trainers import ENCODERS
+from vlmprep.models.trainers.bridge import BridgeQwen
+from vlmprep.options.groups import ENCODERS_LIMITS
+
+
+def encoder_for(family: type[Family], model: str, asked: str | None, recipe: Recipe | None) -> str:
+    """What --encoder, or its absence, stands for."""
+    if asked and asked != "recipe":
+        return asked
+    if not asked and (family.encoders[0] == "vlmprep" or not recipe):
+        return family.encoders[0]
+    recipe = recipe or usual_recipe(family, model, family.trainers_encoder())
+    return recipe.encoder if recipe else family.trainers_encoder()
+
+
+def default_limits(encoder: str, recipe: Recipe | None) -> dict[str, int]:
+    """A recipe's limits on counts are those of its own encoder. Under ours they would only lose data."""
+    limits = ENCODERS.get(encoder, BridgeQwen).default_limits
+    if not recipe:
+        return dict(limits)
+    left_out = () if encoder == recipe.encoder else (*ENCODERS_LIMITS, "max_num_frames")
+    return limits | {name: value for name, value in recipe.limits.items() if name not in left_out}

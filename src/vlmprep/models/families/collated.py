@@ -1,0 +1,89 @@
+"""Families that Bridge trains through a collate of their own, which leaves all sizing to the processor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar
+
+import numpy as np
+
+from vlmprep.core.arrays import Ints
+from vlmprep.models.families.family import ASSUMED_FPS, ChatFormat, Family
+
+
+class VideoSupport(Enum):
+    """What becomes of a clip on its way to the model."""
+
+    TRAINED = auto()
+    REFUSED = auto()
+    LEFT_OUT = auto()
+    """Of the prompt."""
+    WITHOUT_PIXELS = auto()
+    """The prompt has its tokens, and the model takes no frames."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollatedChat(ChatFormat):
+    """Also how the processor expands a tag, and how the collate finds the answers."""
+
+    turn_start: str = ""
+    media_start: str = ""
+    media_end: str = ""
+    template: str = ""
+    framing: str = ""
+    """A template that takes the place of the model's own, where the collate does not use that."""
+    image_tag: str
+    """What the template writes for an image."""
+    image_text: str
+    """What the processor puts in the tag's place, with `image_token` once for the image's tokens."""
+    reserved: tuple[str, ...] = ()
+    """Tokens besides the tags that make the collate raise if a text holds them."""
+    other_starts: tuple[str, ...] = ()
+    other_ends: tuple[str, ...] = ()
+    """The markers of other roles' turns, and what else may end an answer, as far as the collate knows."""
+    trains_end: bool = True
+    trains_last_token: bool = False
+    """Whether a prompt's last token is trained on, whoever's it is."""
+    appends_end: bool = False
+    """Whether the collate searches the prompt as if `answer_end` followed it."""
+    renders_media: bool = True
+    """Whether the collate, when it renders turns again, gets the same tokens for their images."""
+    blocks_suffice: bool = False
+    """Whether `{% generation %}` blocks, where a template has them, are all that the collate goes by."""
+
+
+class CollatedFamily(Family):
+    encoders: ClassVar[tuple[str, ...]] = ("bridge-hf", "processor")
+    chat: CollatedChat
+    video: VideoSupport = VideoSupport.REFUSED
+    checks_tags: ClassVar[bool] = True
+    """Whether the collate raises on a prompt with more or fewer tags than there are media."""
+    temporal_patch = 1
+    patch_pixels = 28 * 28
+    frame_pixels = 602112
+
+    def arrange(self, role: str, content: Any) -> Any:
+        """What the collate makes of a turn's content before the template gets it."""
+        return content or []
+
+    def image_markup(self, width: Ints, height: Ints) -> Ints | int:
+        """The tokens among an image's own that hold no pixels."""
+        return 0
+
+    def video_tokens(
+        self,
+        frames: Ints,
+        width: Ints,
+        height: Ints,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+    ) -> Ints:
+        return np.zeros_like(frames)
+
+    def frame_times(self, frames: int) -> list[float]:
+        """What the model is told of the frames that it gets. Empty if the processor can't sample them."""
+        return [index / ASSUMED_FPS for index in self.sampled_frames(frames)]
+
+    def video_text(self, seconds: Sequence[float]) -> str:
+        """A clip's expansion, with `video_token` once for each temporal patch."""
+        return "".join(before + self.chat.video_token + after for before, after in self.video_markup(seconds))

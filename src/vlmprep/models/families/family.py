@@ -1,0 +1,161 @@
+"""All that vlmprep knows of a model: how it spells a conversation, and what its processor does with media."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+from vlmprep.core.arrays import Ints
+from vlmprep.models.releases import WITH_BRIDGE, Release
+
+Config = dict[str, Any]
+
+ASSUMED_FPS = 24
+"""The rate that transformers assumes for frames that come without metadata."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatFormat:
+    """How a model family spells a conversation."""
+
+    turn_start: str
+    """The control token that opens an answer's turn."""
+    answer_start: str
+    empty_reasoning: str = ""
+    """Text that the template may put after `answer_start`, and that is not trained on."""
+    answer_end: str
+    after_answer: str = ""
+    """One more token that is trained on, after `answer_end`."""
+    media_start: str
+    media_end: str
+    image_token: str
+    video_token: str
+    video_ends_in_markup: bool = False
+    """Whether a video's expansion closes with one token that holds no pixels."""
+    video_unwrapped: bool = False
+    """Whether the processor removes the `media_start` and `media_end` that stand around a video's token."""
+    video_opening: str = ""
+    """The start of a video's expansion, where that may merge with the text before it."""
+    unsupervised: tuple[str, ...] = ()
+    """Tokens that Bridge never trains on, even inside an answer."""
+    control_tokens: tuple[str, ...]
+    """The tokens that give a prompt its structure. A text may hold any other, such as a box's markers."""
+    template: str
+    """Stands in when the processor's files can't be had. Empty if there are then no counts."""
+
+    @cached_property
+    def _control(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self.control_tokens)))
+
+    def control_tokens_in(self, text: str) -> list[str]:
+        return self._control.findall(text)
+
+
+@dataclass(frozen=True)
+class BoxFormat:
+    """How a model's makers write a box."""
+
+    scale: int | None
+    """What stands for a whole side. None for the pixels of the image as the model gets it."""
+    name: str
+    box: str
+    """Patterns around an object's name, and around its corners."""
+
+
+@dataclass(frozen=True)
+class Processing:
+    """A processor's settings, and how the trainer loads it."""
+
+    image: Config
+    video: Config
+    transformers: Release = WITH_BRIDGE
+    loaded_as: str | None = None
+    """The processor class that the trainer uses, if it does not go by the model's files."""
+    processor: Config = field(default_factory=dict)
+    """The settings that belong to neither images nor video."""
+    encoder: str = ""
+
+
+class Family(ABC):
+    """Methods on sizes take and give arrays. A count of 0 means that the processor raises."""
+
+    name: ClassVar[str]
+    processor_classes: ClassVar[tuple[str, ...]]
+    hub_id: ClassVar[str]
+    """A pattern for the Hub ids of the family's models."""
+    published: ClassVar[tuple[Config, Config]] = {}, {}
+    """The published image and video settings, where they differ from transformers' defaults."""
+    encoders: ClassVar[tuple[str, ...]]
+    """The encoders that can train it, the default first."""
+    own_encoder: ClassVar[str] = ""
+    """Its class in `vlmprep.training`, if it has one."""
+    usual_model: ClassVar[str | None] = None
+    """The model whose Bridge recipes are chosen when no other's fit. Families that share it share recipes."""
+    takes_pixel_bounds: ClassVar[bool] = False
+    """Whether `min_pixels` and `max_pixels` apply to its images."""
+    pools_frames: ClassVar[bool] = False
+    """Whether each temporal patch of a video has a grid of its own, whose frames are pooled into one."""
+    fewest_frames: ClassVar[int] = 1
+    step: ClassVar[str] = "vlm_step"
+    """Bridge's training step for it."""
+    runs_hub_code: ClassVar[bool] = False
+    """Whether its recipes run the processor's code from the Hub, which vlmprep's copy leaves out."""
+    fps: ClassVar[float] = 2.0
+    """The frames to store for each second, unless the user says."""
+
+    boxes: ClassVar[BoxFormat | None] = None
+    chat: ChatFormat
+    frame_pixels: int
+    """The most pixels of a video frame that training makes use of."""
+    patch_pixels: int
+    """The pixels of a frame that one token covers."""
+    temporal_patch: int
+    image_bounds: tuple[int, int]
+    """The least and the most pixels of an image, in a family that takes such bounds."""
+    resamples = False
+    size_sets_cost = True
+    """False where every picture is scaled to about the same number of tokens."""
+
+    @abstractmethod
+    def __init__(self, processing: Processing) -> None: ...
+
+    @classmethod
+    def recognises(cls, processor_class: str | None, image: Config, template: str) -> bool:
+        """Whether a processor folder with this class, image config and chat template is the family's."""
+        return processor_class in cls.processor_classes
+
+    @classmethod
+    def trainers_encoder(cls) -> str:
+        """The usual one of those that a trainer brings along."""
+        return next(name for name in cls.encoders if name != "vlmprep")
+
+    @abstractmethod
+    def image_tokens(
+        self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None
+    ) -> Ints: ...
+
+    @abstractmethod
+    def video_tokens(
+        self,
+        frames: Ints,
+        width: Ints,
+        height: Ints,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+    ) -> Ints: ...
+
+    def image_size(
+        self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None
+    ) -> tuple[Ints, Ints]:
+        """After the processor's resize, in a family whose boxes may depend on it."""
+        return width, height
+
+    def sampled_frames(self, frames: int) -> list[int]:
+        """The frames that the processor keeps when it is given no metadata."""
+        return list(range(frames))
+
+    def video_markup(self, seconds: Sequence[float]) -> list[tuple[str, str]]:
+        """The text before and after each temporal patch of frames with these times."""
+        return []

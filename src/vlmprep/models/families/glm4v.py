@@ -1,0 +1,95 @@
+"""GLM-4.5V. An answer has no token that ends it: the next turn's marker does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vlmprep.core.arrays import Ints
+from vlmprep.models.counts.resize import smart_resize
+from vlmprep.models.families.collated import CollatedChat, CollatedFamily, VideoSupport
+from vlmprep.models.families.family import Config, Processing
+from vlmprep.models.families.qwen2_vl import pixel_bounds
+
+_ROLES = ("system", "user", "observation")
+_MEDIA = (f"{edge}{kind}" for kind in ("image", "video") for edge in ("", "begin_of_", "end_of_"))
+_CONTROL = ("[gMASK]", "<sop>", *(f"<|{name}|>" for name in ("endoftext", "assistant", *_ROLES, *_MEDIA)))
+
+
+def _side(config: Config) -> int:
+    return int(config.get("patch_size", 14) * config.get("merge_size", 2))
+
+
+class Glm4V(CollatedFamily):
+    name = "GLM-4.5V"
+    processor_classes = ("Glm4vProcessor",)
+    hub_id = r"GLM-4\.5V"
+    usual_model = "zai-org/GLM-4.5V"
+    video = VideoSupport.TRAINED
+    fewest_frames = 2
+    chat = CollatedChat(
+        answer_start="<|assistant|>\n",
+        empty_reasoning="<think></think>\n",
+        answer_end="<|endoftext|>",
+        other_ends=tuple(f"<|{role}|>\n" for role in _ROLES),
+        trains_end=False,
+        appends_end=True,
+        image_tag="<|image|>",
+        image_text="<|image|>",
+        image_token="<|image|>",
+        video_token="<|video|>",
+        unsupervised=("<|image|>", "<|video|>"),
+        control_tokens=_CONTROL,
+    )
+
+    def __init__(self, processing: Processing) -> None:
+        image, video = processing.image, processing.video
+        self._image = _side(image), *pixel_bounds({"size": image.get("size")}, 112**2, 15000 * 28**2)
+        self._clip = _side(video), *pixel_bounds({"size": video.get("size")}, 112**2, 60000 * 28**2)
+        self.temporal_patch = video.get("temporal_patch_size", 2)
+        self.patch_pixels = _side(video) ** 2
+        self.resamples = video.get("do_sample_frames") is not False
+
+    def arrange(self, role: str, content: Any) -> Any:
+        is_text = isinstance(content, list) and content and all(p.get("type") == "text" for p in content)
+        if role == "assistant" and is_text:
+            content = "".join(part["text"] for part in content)
+        return super().arrange(role, content)
+
+    def _size(
+        self, frames: Ints | int, width: Ints, height: Ints, side: int, least: int, most: int
+    ) -> tuple[Ints, Ints]:
+        """The bounds are on all the frames together, and an image counts as one temporal patch of them."""
+        growth = np.maximum(side / np.maximum(np.minimum(width, height), 1), 1)
+        width, height = (width * growth).astype(np.int64), (height * growth).astype(np.int64)
+        rounded = np.rint(np.divide(frames, self.temporal_patch)) * self.temporal_patch
+        return smart_resize(width, height, side, least, most, frames=frames, rounded_frames=rounded)
+
+    def image_size(
+        self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None
+    ) -> tuple[Ints, Ints]:
+        return self._size(self.temporal_patch, width, height, *self._image)
+
+    def image_tokens(
+        self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None
+    ) -> Ints:
+        width, height = self.image_size(width, height)
+        return np.asarray(width * height // self._image[0] ** 2)
+
+    def video_tokens(
+        self,
+        frames: Ints,
+        width: Ints,
+        height: Ints,
+        min_pixels: int | None = None,
+        max_pixels: int | None = None,
+    ) -> Ints:
+        width, height = self._size(frames, width, height, *self._clip)
+        return np.asarray(-(-frames // self.temporal_patch) * (width * height // self.patch_pixels))
+
+    def sampled_frames(self, frames: int) -> list[int]:
+        # It samples by the clip's rate, which Bridge does not pass on.
+        return [] if self.resamples else super().sampled_frames(frames)
+
+    def video_markup(self, seconds: Sequence[float]) -> list[tuple[str, str]]:
+        return [("<|begin_of_image|>", f"<|end_of_image|>{int(time)}") for time in seconds[::2]]

@@ -1,0 +1,182 @@
+"""The one plan for a sample that is over budget. `stats`, the converters and vlmprep's encoders all call it.
+
+Media shrink before any turn goes: it keeps the most turns that fit on the last rung, on the first rung on
+which those fit. Both are found by bisection, for many samples at once. Trainers import this, so it needs only
+NumPy.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cache
+
+import numpy as np
+
+from vlmprep.core.arrays import Bools, Ints
+from vlmprep.core.conversation import Conversation, largest_written
+from vlmprep.core.problems import Problem
+from vlmprep.models.counts.costs import Costs, flag_where
+from vlmprep.models.counts.facts import (
+    CUT_COUNTS,
+    ImageFacts,
+    Media,
+    Samples,
+    TextCounts,
+    VideoFacts,
+    as_columns,
+)
+from vlmprep.models.shrinking import Shrinking, ladder
+from vlmprep.models.text.prompts import Prompts
+from vlmprep.models.trainers.rules import Rules
+from vlmprep.options.budget import Budget
+
+TextWithout = Callable[[Ints, Samples], Mapping[str, Ints]]
+"""The text counts of samples without so many of their last cuts' worth of turns."""
+
+
+def is_within(costs: Costs, rules: Rules, budget: Budget) -> Bools:
+    within = np.ones(len(costs.length), np.bool_)
+    amounts = {
+        "seq_length": costs.length,
+        "max_visual_tokens": costs.checked_visual,
+        "max_num_images": costs.images,
+    }
+    for name, amount in amounts.items():
+        if name in rules.limits and (limit := getattr(budget, name)):
+            within &= amount <= limit
+    return within
+
+
+def _least(suffices: Callable[[Ints], Bools], most: Ints) -> Ints:
+    """For each sample, the least number up to `most` that suffices. `most` if none does."""
+    too_few = np.zeros_like(most)
+    enough = np.where(suffices(too_few), 0, most) if most.any() else most
+    while (is_open := enough - too_few > 1).any():
+        middle = np.where(is_open, (too_few + enough) // 2, enough)
+        does = suffices(middle)
+        too_few, enough = np.where(is_open & ~does, middle, too_few), np.where(does, middle, enough)
+    return enough
+
+
+def fit(
+    whole: Samples, cuts: Ints, text: TextWithout, rules: Rules, budget: Budget, shrinks_images: bool = True
+) -> tuple[Samples, Ints]:
+    """The samples as they fit, or else as small as they get; and how many of their `cuts` that takes."""
+    rungs, shrinking = ladder(rules, budget, shrinks_images), Shrinking(whole, rules.family)
+
+    def shaped(removed: Ints, rung: Ints) -> Samples:
+        shrunk = shrinking.to(rungs[rung])
+        columns = {**whole.columns, **text(removed, shrunk)}
+        if not removed.any():
+            return replace(shrunk, columns=columns)
+        images, videos = (
+            media.first(np.where(removed > 0, columns[tags], media.count))
+            for media, tags in ((shrunk.images, "image_tags"), (shrunk.videos, "video_tags"))
+        )
+        return Samples(images, videos, columns)
+
+    def fits(removed: Ints, rung: Ints) -> Bools:
+        return is_within(rules.costs(shaped(removed, rung), budget), rules, budget)
+
+    last = np.full(len(whole), len(rungs) - 1)
+    removed = _least(lambda number: fits(number, last), cuts)
+    return shaped(removed, _least(lambda rung: fits(removed, rung), last)), removed
+
+
+def _stored_text(removed: Ints, samples: Samples) -> dict[str, Ints]:
+    counts = np.stack([samples[name] for name in CUT_COUNTS], axis=1)
+    counts[removed > 0] = samples.cuts[(samples["first_cut"] + samples["cut_count"] - removed)[removed > 0]]
+    return dict(zip(CUT_COUNTS, counts.T, strict=True))
+
+
+def _changes(whole: Samples, fitted: Samples, rules: Rules, budget: Budget) -> Ints:
+    """What the model loses of the media that stay."""
+    images, videos = whole.images.first(fitted.images.count), whole.videos.first(fitted.videos.count)
+    before, after = (rules.price_images(media, budget).tokens for media in (images, fitted.images))
+    pixels = [media["width"] * media["height"] for media in (videos, fitted.videos)]
+    return (
+        flag_where(images.total(after != before) > 0, Problem.IMAGES_SHRUNK)
+        | flag_where(videos.total(pixels[1] < pixels[0]) > 0, Problem.FRAMES_SHRUNK)
+        | flag_where(videos.total(fitted.videos["frames"] < videos["frames"]) > 0, Problem.FRAMES_THINNED)
+    )
+
+
+def as_delivered(samples: Samples, whole: Costs, rules: Rules, budget: Budget) -> Costs:
+    """The costs of stored samples once their encoder has fitted them, if it does. Others' are `whole`."""
+    if not rules.fits_samples or not len(rows := np.flatnonzero(~is_within(whole, rules, budget))):
+        return whole
+    over = samples.take(rows)
+    fitted, removed = fit(over, over["cut_count"], _stored_text, rules, budget)
+    costs = rules.costs(fitted, budget)
+    # What is still too long is one exchange, which is cut within its answer if that begins in time.
+    limit = budget.seq_length or costs.length
+    excess = np.maximum(costs.length - limit, 0) * (costs.first_answer < limit)
+    problems = whole.problems[rows] | _changes(over, fitted, rules, budget)
+    problems |= flag_where((removed > 0) | (excess > 0), Problem.TEXT_CUT)
+    costs = replace(
+        costs, length=costs.length - excess, supervised=costs.supervised - excess, problems=problems
+    )
+    merged = {each.name: getattr(whole, each.name).astype(np.int64) for each in fields(Costs)}
+    for name, values in merged.items():
+        values[rows] = getattr(costs, name)
+    return Costs(**merged)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One sample as it fits, or else as small as it gets."""
+
+    conversation: Conversation
+    samples: Samples
+    counts: TextCounts
+
+    @property
+    def images(self) -> list[tuple[int, int]]:
+        return _sizes(self.samples.images)
+
+    @property
+    def videos(self) -> list[tuple[int, int, int]]:
+        """The width, height and frames of each."""
+        videos = self.samples.videos
+        return [
+            (*size, frames) for size, frames in zip(_sizes(videos), videos["frames"].tolist(), strict=True)
+        ]
+
+
+def _sizes(media: Media) -> list[tuple[int, int]]:
+    return list(zip(media["width"].tolist(), media["height"].tolist(), strict=True))
+
+
+def fit_conversation(
+    conversation: Conversation,
+    images: Sequence[ImageFacts],
+    videos: Sequence[VideoFacts],
+    prompts: Prompts,
+    rules: Rules,
+    budget: Budget,
+    *,
+    shrinks_images: bool = True,
+    removes_turns: bool = True,
+) -> Fitted:
+    """`fit` for a sample whose text is at hand, and is counted as it is cut."""
+    messages = conversation.messages
+    answers = (at for at in range(len(messages) - 1, 0, -1) if messages[at - 1]["role"] == "assistant")
+    ends = [len(messages), *(answers if removes_turns else ())]
+
+    @cache
+    def count(removed: int, *media: tuple[ImageFacts, ...] | tuple[VideoFacts, ...]) -> TextCounts:
+        start = replace(conversation, messages=messages[: ends[removed]])
+        return prompts.count(start, *(media or ((), ())))  # type: ignore[arg-type]
+
+    def counts_of(removed: Ints, shrunk: Samples) -> TextCounts:
+        if not prompts.includes_media:
+            return count(int(removed[0]))
+        clips = Fitted(conversation, shrunk, TextCounts()).videos
+        sized = tuple(ImageFacts(*size) for size in _sizes(shrunk.images))
+        return count(int(removed[0]), sized, tuple(VideoFacts(*clip, clip[2]) for clip in clips))
+
+    right, bottom = largest_written(messages)
+    whole = Samples.of(images, videos, TextCounts(box_right=right, box_bottom=bottom))
+    cuts = np.array([len(ends) - 1])
+    fitted, removed = fit(whole, cuts, lambda *at: as_columns(counts_of(*at)), rules, budget, shrinks_images)
+    kept = replace(conversation, messages=messages[: ends[removed[0]]])
+    return Fitted(kept, fitted, counts_of(removed, fitted))

@@ -1,0 +1,80 @@
+"""A dataset and a budget, as overrides for a Megatron-Bridge recipe."""
+
+import re
+from pathlib import Path
+
+from vlmprep.models.processor_files import fingerprint
+from vlmprep.models.target import Target
+from vlmprep.options.budget import Budget
+from vlmprep.storage.paths import in_energon, is_remote
+
+_ENCODER_LIMITS = ("min_pixels", "max_pixels", "max_num_images", "max_num_frames", "max_visual_tokens")
+OLD_EVAL_SETTINGS = {"train.eval_iters": None, "train.eval_interval": None}
+"""Some recipes still set these, and they overrule those under `validation`."""
+
+
+def packing_buffer(target: Target, budget: Budget) -> int | None:
+    return budget.packing_buffer_size if "packing_buffer_size" in target.rules.limits else None
+
+
+def as_overrides(values: dict[str, object]) -> list[str]:
+    return [f"{name}={_value(value)}" for name, value in values.items()]
+
+
+def _value(value: object) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if re.fullmatch(r"[\w./@+-]+", text := str(value), re.ASCII):
+        return text
+    # Hydra gives most other characters a meaning, and OmegaConf reads what it leaves. To both, backslashes
+    # are special only before what they escape.
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    text = re.sub(r'(\\*)"', r'\1\1\\"', text)
+    return '"' + re.sub(r"(\\+)\Z", r"\1\1", text) + '"'
+
+
+def processor_fetch(target: Target) -> list[str]:
+    """The command that brings a processor from a bucket, since transformers reads it only from a disk."""
+    folder = target.spec.folder
+    if not (folder and target.files and is_remote(folder)) or target.family.runs_hub_code:
+        return []
+    name = f"processor-{fingerprint(target.files.contents())[:8]}"
+    return ["vlmprep", "copy-processor", str(folder), "--output-dir", name]
+
+
+def bridge_overrides(path: Path, target: Target, budget: Budget, *, has_val: bool) -> list[str]:
+    """Every setting that the counts rest on, since recipes differ in their defaults.
+
+    Empty for a model that is not trained through Bridge.
+    """
+    if not any(encoder.startswith("bridge-") for encoder in target.family.encoders):
+        return []
+    copy, fetch = None if target.family.runs_hub_code else target.spec.folder, processor_fetch(target)
+    values: dict[str, object] = {
+        "dataset.path": in_energon(path),
+        "dataset.task_encoder.hf_processor_path": fetch[-1] if fetch else copy or target.spec.model,
+        "dataset.task_encoder.hf_processor_revision": None,
+    }
+    if budget.seq_length:
+        values |= {"dataset.seq_length": budget.seq_length, "model.seq_length": budget.seq_length}
+    for name in filter(target.rules.limits.__contains__, _ENCODER_LIMITS):
+        limit = getattr(budget, name)
+        # The config of Bridge's Qwen encoder has no null for its pixel bounds.
+        if limit is None and name.endswith("_pixels"):
+            limit = target.family.image_bounds[name == "max_pixels"]
+        values[f"dataset.task_encoder.{name}"] = limit
+    packing = packing_buffer(target, budget)
+    values |= {"dataset.enable_in_batch_packing": False, "dataset.packing_buffer_size": packing}
+    if packing:
+        values |= {
+            "dataset.defer_in_batch_packing_to_step": False,
+            "dataset.micro_batch_size": 1,
+            "train.micro_batch_size": 1,
+            "model.calculate_per_token_loss": True,
+            "ddp.average_in_collective": False,
+        }
+    if not has_val:
+        values |= {"dataset.do_validation": False, "validation.eval_iters": 0, **OLD_EVAL_SETTINGS}
+    return as_overrides(values)

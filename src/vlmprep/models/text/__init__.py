@@ -1,0 +1,1 @@
+"""Rendering a prompt, finding its answers, and counting its tokens."""

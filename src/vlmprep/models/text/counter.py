@@ -1,0 +1,113 @@
+"""Counting the tokens of text quickly."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from vlmprep.core.errors import UsageError
+
+Encode = Callable[[str], Sequence[object]]
+Locate = Callable[[str], tuple[list[int], list[tuple[int, int]]]]
+
+_WORD_START = re.compile(r"(?<=\S)(?= )")
+_UNSAFE_TO_SPLIT = 1 << 32
+_WORTH_ARROW = 64
+_MOST_CACHED_WORDS = 400_000
+
+
+class _WordCounts(dict[str, int]):
+    def __init__(self, count: Callable[[str], int]) -> None:
+        self._count = count
+
+    def __missing__(self, word: str) -> int:
+        count = self._count(word)
+        if len(word) <= 64 and len(self) < _MOST_CACHED_WORDS:
+            self[word] = count
+        return count
+
+
+class TokenCounter:
+    """Counts tokens.
+
+    Where no token can span a word's end and the space after it (`by_word`), a text's count is the sum
+    of its words' counts. Remembering those is exact, and many times faster than tokenizing.
+    """
+
+    def __init__(
+        self,
+        encode: Encode,
+        added: Iterable[str],
+        by_word: bool,
+        count_word: Callable[[str], int] | None = None,
+        spanning: Sequence[str] = (),
+        locate: Locate | None = None,
+    ) -> None:
+        """`count_word` is a quicker way to count text that has no added token.
+
+        A text that holds one of `spanning` is an exception to `by_word`.
+        """
+        self._spanning, self._locate = spanning, locate
+        self.encode = encode
+        self.by_word = by_word
+        self._split_at_added = any_of(added).split
+        count = count_word or (lambda text: len(encode(text)))
+        self._plain = _WordCounts(count)
+        self._after_space = _WordCounts(
+            lambda word: count(" " + word) if word[-1:].strip() else _UNSAFE_TO_SPLIT
+        )
+
+    def count(self, text: str) -> int:
+        return self.count_all([text])[0]
+
+    def locate(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The tokens, and where each is in the text."""
+        if self._locate is None:
+            raise UsageError("--model needs a tokenizer.json. save_pretrained() writes one.")
+        return self._locate(text)
+
+    def count_all(self, texts: Sequence[str]) -> list[int]:
+        if not self.by_word:
+            return [len(self.encode(text)) for text in texts]
+        totals = self._count_by_word(texts)
+        for token in self._spanning:
+            for place in (place for place, text in enumerate(texts) if token in text):
+                totals[place] = len(self.encode(texts[place]))
+        return totals
+
+    def _count_by_word(self, texts: Sequence[str]) -> list[int]:
+        plain, totals, heads, tails = self._plain, [], [], []
+        for place, text in enumerate(texts):
+            stretches = self._split_at_added(text)
+            total = len(stretches) - 1
+            for stretch in filter(None, stretches):
+                first, space, rest = stretch.partition(" ")
+                if space:
+                    heads.append((place, first))
+                    tails.append(rest)
+                else:
+                    total += plain[first]
+            totals.append(total)
+        for (place, first), rest, count in zip(heads, tails, self._sum_words(tails), strict=True):
+            # A run of white space is tokenized as a whole, so it must not be cut at its spaces.
+            if count >= _UNSAFE_TO_SPLIT or first[-1:].isspace():
+                totals[place] += sum(map(plain.__getitem__, _WORD_START.split(f"{first} {rest}")))
+            else:
+                totals[place] += plain[first] + count
+        return totals
+
+    def _sum_words(self, texts: list[str]) -> list[int]:
+        count = self._after_space.__getitem__
+        if len(texts) < _WORTH_ARROW:
+            return [sum(map(count, text.split(" "))) for text in texts]
+        import pyarrow as pa  # A trainer imports this module, and may have NumPy alone.
+        import pyarrow.compute as pc
+
+        lists = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
+        words = lists.values.dictionary_encode()
+        counts = np.fromiter(map(count, words.dictionary.to_pylist()), np.int64)
+        return list(np.add.reduceat(counts[words.indices.to_numpy()], lists.offsets.to_numpy()[:-1]).tolist())
+
+
+def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(tokens, key=len, reverse=True))))

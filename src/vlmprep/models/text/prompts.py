@@ -1,0 +1,239 @@
+"""A conversation's prompt, and its text counts."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, Protocol
+
+from vlmprep.core.conversation import Conversation
+from vlmprep.core.problems import Problem
+from vlmprep.models.counts.facts import ImageFacts, TextCounts, VideoFacts
+from vlmprep.models.families.family import ChatFormat
+from vlmprep.models.releases import CHECKS_MESSAGES
+from vlmprep.models.text.counter import TokenCounter
+from vlmprep.models.text.skeletons import Outline, Skeletons
+from vlmprep.models.text.template import ChatTemplate
+from vlmprep.models.text.turn_checks import after_reasoning, omissions, survey_turns
+
+Arrange = Callable[[Any], Any]
+"""Turns a turn's content into what an encoder hands to the chat template."""
+
+Countable = tuple[Conversation, Sequence[ImageFacts], Sequence[VideoFacts]]
+
+ABOUT_TEMPLATE = (
+    Problem.TEMPLATE_ERROR.bit
+    | Problem.REASONING_LOST.bit
+    | Problem.REASONING_DOUBLED.bit
+    | Problem.TOOLS_IGNORED.bit
+)
+# A character of private use, which hides a token from a search and can be taken out again.
+_JOINER = "\ue000"
+
+
+class Prompts(Protocol):
+    """The text side of a processor."""
+
+    includes_media: bool = False
+    """True where the processor has to be run, so that the counts depend on the media's sizes."""
+
+    def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
+        """Much faster for many samples at once than for each alone."""
+
+    def count(
+        self, conversation: Conversation, images: Sequence[ImageFacts], videos: Sequence[VideoFacts]
+    ) -> TextCounts:
+        return self.count_all([(conversation, images, videos)])[0]
+
+    def spans(self, conversation: Conversation) -> list[tuple[str, bool]]:
+        """The prompt in pieces, each with whether it is trained on."""
+
+    def template_problems(self, conversation: Conversation) -> int:
+        """Whether the template refuses the conversation, or leaves some of it out."""
+
+    def control_tokens_in(self, text: str) -> list[str]: ...
+
+    def merges_with_marker(self, answer: str) -> bool: ...
+
+    def count_text(self, text: str) -> int: ...
+
+
+class TemplatePrompts(Prompts):
+    """Counts by rendering the chat template, with each image and video left as one placeholder."""
+
+    def __init__(
+        self, chat: ChatFormat, template: ChatTemplate, counter: TokenCounter, arrange: Arrange
+    ) -> None:
+        self.chat = chat
+        self.template = template
+        self.counter = counter
+        self.arrange = arrange
+        self._marker = list(counter.encode(chat.answer_start))
+        self._structural = (chat.turn_start, chat.answer_end, chat.image_token, chat.video_token)
+
+    @cached_property
+    def _skeletons(self) -> Skeletons[Outline]:
+        return Skeletons(self.chat, self.template, self._outline)
+
+    def count_text(self, text: str) -> int:
+        return self.counter.count(text)
+
+    def control_tokens_in(self, text: str) -> list[str]:
+        return self.chat.control_tokens_in(text)
+
+    def merges_with_marker(self, answer: str) -> bool:
+        return self._marker_tokens(answer) < len(self._marker)
+
+    def _marker_tokens(self, answer: str) -> int:
+        """How many of the role marker's tokens stay as they are when `answer` follows."""
+        if self.counter.by_word and not answer[:1].isspace():
+            return len(self._marker)
+        tokens = self.counter.encode(self.chat.answer_start + answer)
+        pairs = enumerate(zip(self._marker, tokens, strict=False))
+        return next((index for index, (alone, joined) in pairs if alone != joined), len(self._marker))
+
+    def render(self, conversation: Conversation, video_opening: bool = True) -> str:
+        """With `video_opening`, each video's placeholder has the start of its expansion before it."""
+        chat = self.chat
+        arranged = [turn | {"content": self.arrange(turn["content"])} for turn in conversation.messages]
+        prompt = self.template.render(arranged, conversation.tools)
+        if chat.video_unwrapped:
+            prompt = prompt.replace(chat.media_start + chat.video_token + chat.media_end, chat.video_token)
+        if chat.video_opening and video_opening:
+            prompt = prompt.replace(chat.video_token, chat.video_opening + chat.video_token)
+        return prompt
+
+    def _defused(self, conversation: Conversation, stand_in: Callable[[str], str]) -> Conversation:
+        """Without the text's own structural tokens, so that only the template's remain in a prompt."""
+        text = json.dumps([conversation.messages, conversation.tools])
+        for token in self._structural:
+            text = text.replace(token, stand_in(token))
+        return Conversation(*json.loads(text))
+
+    def inert(self, conversation: Conversation) -> Conversation:
+        """The same number of tokens, in the same places."""
+        return self._defused(conversation, lambda _: self.chat.media_start)
+
+    def spans(self, conversation: Conversation) -> list[tuple[str, bool]]:
+        chat, hidden = self.chat, self._defused(conversation, _JOINER.join)
+        first, *turns = self.render(hidden, video_opening=False).split(chat.answer_start)
+        spans = [(first, False)]
+        for turn in turns:
+            lead = chat.empty_reasoning if turn.startswith(chat.empty_reasoning) else ""
+            answer, end, rest = turn.removeprefix(lead).partition(chat.answer_end + chat.after_answer)
+            spans += [(chat.answer_start + lead, False), (answer + end, True), (rest, False)]
+        for token in self._structural:
+            spans = [(text.replace(_JOINER.join(token), token), trained) for text, trained in spans]
+        return spans
+
+    def template_problems(self, conversation: Conversation) -> int:
+        return self._outline(conversation)[0].text_problems & ABOUT_TEMPLATE
+
+    def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
+        outlines = [self._skeletons.outline(conversation) for conversation, _, _ in samples]
+        lengths = iter(self.counter.count_all([text for _, texts in outlines for text in texts]))
+        results = []
+        for (conversation, _, _), (counts, texts) in zip(samples, outlines, strict=True):
+            to_last_media, opening, *turns = islice(lengths, len(texts))
+            counts = counts._replace(
+                text_length=counts.text_length + opening + sum(turns),
+                supervised=counts.supervised + sum(turns[::2]),
+                first_answer=counts.first_answer + opening if turns else 0,
+                media_end=counts.media_end + to_last_media,
+            )
+            results.append(self._completed(counts, conversation, texts[1:], [opening, *turns]))
+        return results
+
+    def _completed(
+        self, counts: TextCounts, conversation: Conversation, texts: list[str], lengths: list[int]
+    ) -> TextCounts:
+        """With what is particular to an encoder. `texts` are the prompt as `_outline` cuts it."""
+        return counts
+
+    def _unscored(self, answer: str) -> int:
+        """The tokens from the start of an answer's turn that are not trained on."""
+        lead = self.chat.empty_reasoning
+        return self._marker_tokens(answer) + (
+            self.count_text(lead) if lead and answer.startswith(lead) else 0
+        )
+
+    def _outline(self, conversation: Conversation) -> tuple[TextCounts, list[str]]:
+        """The counts without the tokens of some texts, and those texts.
+
+        They are the prompt up to its last placeholder, the prompt up to its first answer, and then each
+        answer and what follows its end.
+        """
+        chat = self.chat
+        image_tags, video_tags, problems = survey_turns(conversation.messages)
+        if literal := chat.control_tokens_in(conversation.all_text()):
+            problems |= self._literal_problems(conversation, literal, image_tags, video_tags)
+            if self._stand_in_for_tags(conversation, image_tags, video_tags):
+                problems &= ~Problem.PLACEHOLDER_IN_TEXT.bit
+                media = chat.image_token, chat.video_token
+                conversation = self._defused(conversation, lambda t: t if t in media else chat.media_start)
+            else:
+                conversation = self.inert(conversation)
+        try:
+            prompt = self.render(conversation)
+        except Exception:  # A template is a program, and may raise anything.
+            return TextCounts(text_problems=problems | Problem.TEMPLATE_ERROR.bit), ["", ""]
+        if (prompt.count(chat.image_token), prompt.count(chat.video_token)) != (image_tags, video_tags):
+            problems |= Problem.MISPLACED_TAG.bit
+
+        before, *turns = prompt.split(chat.answer_start)
+        texts, length, supervised, first_answer = [before], 0, 0, 0
+        for turn in turns:
+            answer, end, rest = turn.partition(chat.answer_end)
+            unscored = self._unscored(answer)
+            if not after_reasoning(answer).strip():
+                problems |= Problem.EMPTY_ANSWER.bit
+            if chat.image_token in answer or chat.video_token in answer:
+                supervised -= sum(map(answer.count, chat.unsupervised))
+                problems |= Problem.MEDIA_IN_ANSWER.bit
+            supervised += (
+                bool(end) - unscored + bool(chat.after_answer and rest.startswith(chat.after_answer))
+            )
+            first_answer = unscored if len(texts) == 1 else first_answer
+            length += bool(end)
+            texts += [chat.answer_start + answer, rest]
+        problems |= omissions(conversation, prompt, texts[1::2]) if turns else Problem.NO_ANSWER.bit
+
+        last = max(prompt.rfind(chat.image_token), prompt.rfind(chat.video_token))
+        ends_in_markup = chat.video_ends_in_markup and prompt.startswith(chat.video_token, last)
+        counts = TextCounts(
+            text_length=length,
+            supervised=supervised,
+            first_answer=first_answer,
+            images_before_answer=before.count(chat.image_token),
+            videos_before_answer=before.count(chat.video_token),
+            image_tags=image_tags,
+            video_tags=video_tags,
+            media_end=int(last >= 0 and not ends_in_markup),
+            text_problems=problems,
+        )
+        return counts, [prompt[: max(last, 0)], *texts]
+
+    def _stand_in_for_tags(self, conversation: Conversation, images: int, videos: int) -> bool:
+        """Whether the text's own placeholders make up for tags that the template drops."""
+        try:
+            prompt = self.render(conversation)
+        except Exception:
+            return False
+        return (prompt.count(self.chat.image_token), prompt.count(self.chat.video_token)) == (images, videos)
+
+    def _literal_problems(
+        self, conversation: Conversation, tokens: list[str], images: int, videos: int
+    ) -> int:
+        """Earlier releases mind a stray placeholder only if they are given media of that kind."""
+        always = self.template.transformers >= CHECKS_MESSAGES
+        kinds = ((self.chat.image_token, images), (self.chat.video_token, videos))
+        given = [token for token, tags in kinds if token in tokens and (tags or always)]
+        if not given:
+            return Problem.CONTROL_TOKEN.bit
+        try:
+            prompt, inert = self.render(conversation), self.render(self.inert(conversation))
+        except Exception:
+            return Problem.CONTROL_TOKEN.bit
+        # The template may not print the field that has the placeholder.
+        is_printed = any(prompt.count(token) > inert.count(token) for token in given)
+        return Problem.CONTROL_TOKEN.bit | (Problem.PLACEHOLDER_IN_TEXT.bit if is_printed else 0)

@@ -1,0 +1,277 @@
+"""The text counts of a family that Bridge trains through a collate of its own."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from vlmprep.core.conversation import Conversation, parts_of, split_at_tags, text_of
+from vlmprep.core.problems import Problem
+from vlmprep.models.counts.facts import TextCounts
+from vlmprep.models.families.collated import CollatedFamily, VideoSupport
+from vlmprep.models.text.counter import TokenCounter
+from vlmprep.models.text.prompts import ABOUT_TEMPLATE, Countable, Prompts
+from vlmprep.models.text.skeletons import Outline, Skeletons
+from vlmprep.models.text.template import ChatTemplate, blocks_of
+from vlmprep.models.text.turn_checks import after_reasoning, loss_faults, omissions, survey_turns
+from vlmprep.models.trainers.collate_masks import MaskSearch, Span
+
+_PLAIN_ROLES = re.compile("(?:system )?(?:user assistant )+")
+_MERGE_REACH = 2  # Characters of an answer that decide whether it merges with the marker before it.
+
+
+class _Untrained(NamedTuple):
+    """By how many tokens the loss differs from plain answers that are counted from their markers on."""
+
+    before_first: int
+    per_answer: int
+    per_prompt: int
+
+
+class CollatePrompts(Prompts):
+    """An unusual conversation is tokenized, and searched as Bridge searches it.
+
+    In a plain one the search differs from the answers by constants, so that counting words is enough.
+    """
+
+    def __init__(self, family: CollatedFamily, template: ChatTemplate, counter: TokenCounter) -> None:
+        self._family, self._chat, self._template, self._counter = family, family.chat, template, counter
+        self._video_text = family.video_text([0.0] * family.temporal_patch)
+        ends = (self._chat.answer_end, *self._chat.other_ends)
+        self._end = re.compile("|".join(re.escape(end.rstrip()) for end in ends) + r"|\Z")
+        self._hides_marker = lru_cache(maxsize=100_000)(self._word_hides_marker)
+
+    def count_text(self, text: str) -> int:
+        return self._counter.count(text)
+
+    def control_tokens_in(self, text: str) -> list[str]:
+        return self._chat.control_tokens_in(text)
+
+    def merges_with_marker(self, answer: str) -> bool:
+        return self._hides_marker(answer[:_MERGE_REACH])
+
+    def _word_hides_marker(self, word: str) -> bool:
+        marker = self._counter.encode(self._chat.answer_start)
+        return self._counter.encode(self._chat.answer_start + word)[: len(marker)] != marker
+
+    def _arranged(self, conversation: Conversation) -> Conversation:
+        arrange = self._family.arrange
+        turns = [
+            turn | {"content": arrange(turn["role"], split_at_tags(turn["content"]))}
+            for turn in conversation.messages
+        ]
+        return Conversation(turns, conversation.tools)
+
+    def _render(self, arranged: Conversation, turns: int | None = None, blocks: bool = False) -> str:
+        return self._template.render(arranged.messages[:turns], arranged.tools, blocks=blocks)
+
+    def _expanded(self, prompt: str) -> str:
+        """As the processor expands it, but with one token for each image or video."""
+        prompt = prompt.replace(self._chat.image_tag, self._chat.image_text)
+        return prompt.replace(self._chat.video_token, self._video_text) if self._video_text else prompt
+
+    def _search(self, conversation: Conversation) -> tuple[str, MaskSearch, list[Span] | None]:
+        """Raises what the template raises."""
+        arranged = self._arranged(conversation)
+        prompt, blocks = blocks_of(self._expanded(self._render(arranged, blocks=True)))
+        search = MaskSearch(self._chat, self._counter, arranged, prompt)
+        can_render = self._chat.renders_media or self._chat.image_token not in prompt
+        trained = search.trained(
+            blocks if self._template.marks_answers else None,
+            (lambda turns: self._expanded(self._render(arranged, turns))) if can_render else None,
+        )
+        return prompt, search, trained
+
+    def _trained_places(self, search: MaskSearch, spans: list[Span]) -> set[int]:
+        """The first token is never a label."""
+        skipped = [self._counter.encode(token) for token in self._chat.unsupervised]
+        skipped_tokens = search.tokens(
+            "".join(t for t, ids in zip(self._chat.unsupervised, skipped, strict=True) if len(ids) == 1)
+        )
+        whole = search.whole
+        places = {at for start, end in spans for at in range(start, end) if whole[at] not in skipped_tokens}
+        return (places | ({len(whole) - 1} if self._chat.trains_last_token else set())) - {0}
+
+    def spans(self, conversation: Conversation) -> list[tuple[str, bool]]:
+        prompt, search, trained = self._search(conversation)
+        places, pieces, start = self._trained_places(search, trained or []), [], 0
+        for is_trained, run in groupby(range(len(search.whole)), places.__contains__):
+            end = search.edges[max(run) + 1]
+            pieces.append((prompt[start:end], is_trained))
+            start = end
+        video = self._video_text
+        return [(text.replace(video, self._chat.video_token) if video else text, on) for text, on in pieces]
+
+    def template_problems(self, conversation: Conversation) -> int:
+        return self.count(conversation, [], []).text_problems & ABOUT_TEMPLATE
+
+    def count_all(self, samples: Sequence[Countable]) -> list[TextCounts]:
+        conversations = [conversation for conversation, _, _ in samples]
+        untrained = self._untrained
+        quick = self._by_word(conversations, untrained) if untrained else [None] * len(samples)
+        return [counts or self._by_search(each) for counts, each in zip(quick, conversations, strict=True)]
+
+    @cached_property
+    def _untrained(self) -> _Untrained | None:
+        """Measured on two conversations, and checked on a third. None if they are not constant."""
+        exchange = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "It is so."}]
+        probes = [Conversation(exchange * times) for times in (1, 2, 3)]
+        searched = [self._by_search(probe) for probe in probes]
+        one, two, _ = self._by_word(probes, _Untrained(0, 0, 0))
+        if not (one and two):
+            return None
+        first, second = one.supervised - searched[0].supervised, two.supervised - searched[1].supervised
+        untrained = _Untrained(
+            searched[0].first_answer - one.first_answer, second - first, 2 * first - second
+        )
+        return untrained if self._by_word(probes, untrained) == searched else None
+
+    @cached_property
+    def _skeletons(self) -> Skeletons[Outline | None]:
+        return Skeletons(self._chat, self._template, self._outline)
+
+    def _merges(self, plain: Conversation) -> bool:
+        return any(self.merges_with_marker(turn["content"]) for turn in plain.messages[::-2])
+
+    def _is_plain(self, conversation: Conversation) -> bool:
+        turns = conversation.messages
+        if conversation.tools or not _PLAIN_ROLES.fullmatch("".join(turn["role"] + " " for turn in turns)):
+            return False
+        for turn in turns:
+            text = turn["content"]
+            if len(turn) > 2 or not isinstance(text, str) or not text[:1].strip() or "think>" in text.lower():
+                return False
+            if turn["role"] != "user" and ("<image>" in text or "<video>" in text):
+                return False
+        return not self.control_tokens_in(conversation.all_text())
+
+    def _outline(self, conversation: Conversation) -> Outline | None:
+        """Of a plain conversation: its tags, and the texts to count.
+
+        Those are the prompt up to its last tag, the prompt up to its first answer, and then each answer and
+        what follows it.
+        """
+        if not self._is_plain(conversation):
+            return None
+        try:
+            prompt = self._render(self._arranged(conversation))
+        except Exception:  # A template is a program, and may raise anything.
+            return None
+        counts = self._tags(conversation, prompt)
+        prompt, start = self._expanded(prompt), self._chat.answer_start
+        before, *turns = prompt.split(start)
+        if counts.text_problems or len(turns) != len(conversation.messages) // 2:
+            return None
+        last = max(prompt.rfind(token) for token in self._placeholders)
+        texts = [prompt[: max(last, 0)], before]
+        for turn in turns:
+            end = next(self._end.finditer(turn)).start()
+            texts += [start + turn[:end], turn[end:]]
+        images, videos = self._media_in(before)
+        counts = counts._replace(
+            images_before_answer=images, videos_before_answer=videos, media_end=int(last >= 0)
+        )
+        return counts, texts
+
+    def _by_word(self, conversations: list[Conversation], untrained: _Untrained) -> list[TextCounts | None]:
+        outlines = [
+            outline if (outline := self._skeletons.outline(each)) and not self._merges(each) else None
+            for each in conversations
+        ]
+        lengths = iter(self._counter.count_all([text for each in outlines if each for text in each[1]]))
+
+        def counted(counts: TextCounts, texts: list[str]) -> TextCounts:
+            to_last_media, opening, *turns = islice(lengths, len(texts))
+            answers = turns[::2]
+            return counts._replace(
+                text_length=opening + sum(turns),
+                supervised=sum(answers) - untrained.per_answer * len(answers) - untrained.per_prompt,
+                first_answer=opening + untrained.before_first,
+                media_end=counts.media_end + to_last_media,
+            )
+
+        return [counted(*outline) if outline else None for outline in outlines]
+
+    @cached_property
+    def _placeholders(self) -> list[str]:
+        return [token for token in (self._chat.image_token, self._chat.video_token) if token]
+
+    def _media_in(self, expanded: str) -> tuple[int, int]:
+        video = self._chat.video_token
+        return expanded.count(self._chat.image_token), expanded.count(video) if video else 0
+
+    def _tags(self, conversation: Conversation, prompt: str) -> TextCounts:
+        """The conversation's tags, and what is wrong with those of its unexpanded `prompt`."""
+        images, videos, problems = survey_turns(conversation.messages)
+        pairs = [(prompt.count(self._chat.image_tag), images)]
+        if self._chat.video_token:
+            pairs.append((prompt.count(self._chat.video_token), videos))
+        if self._family.checks_tags:
+            if any(printed > tags for printed, tags in pairs) or any(
+                t in prompt for t in self._chat.reserved
+            ):
+                problems |= Problem.PLACEHOLDER_IN_TEXT.bit
+            elif any(printed < tags for printed, tags in pairs):
+                problems |= Problem.MISPLACED_TAG.bit
+        if videos and self._family.video is VideoSupport.REFUSED:
+            problems |= Problem.VIDEO_REFUSED.bit
+        problems &= ~Problem.MEDIA_MOVED.bit
+        return TextCounts(image_tags=images, video_tags=videos, text_problems=problems)
+
+    def _by_search(self, conversation: Conversation) -> TextCounts:
+        try:
+            counts = self._tags(conversation, self._render(self._arranged(conversation)))
+            prompt, search, trained = self._search(conversation)
+        except Exception:  # A template is a program, and may raise anything.
+            counts = self._tags(conversation, "")
+            problems = counts.text_problems & ~Problem.MISPLACED_TAG.bit
+            return counts._replace(text_problems=problems | Problem.TEMPLATE_ERROR.bit)
+        places = self._trained_places(search, trained or [])
+        first = min(places, default=0)
+        images, videos = self._media_in(prompt[: search.edges[first]] if places else "")
+        shown = self._media_in(prompt)[0]
+        return counts._replace(
+            text_length=len(search.whole),
+            supervised=len(places),
+            first_answer=first,
+            images_before_answer=images,
+            videos_before_answer=videos,
+            media_end=max(search.whole.rfind(search.tokens(token)) for token in self._placeholders) + 1,
+            processor_visual=max(shown - counts.image_tags, 0),
+            text_problems=counts.text_problems | self._faults(conversation, prompt, search, trained, places),
+        )
+
+    def _faults(
+        self,
+        conversation: Conversation,
+        prompt: str,
+        search: MaskSearch,
+        trained: list[Span] | None,
+        places: set[int],
+    ) -> int:
+        answers = [turn for turn in conversation.messages if turn["role"] == "assistant"]
+        if trained is None:
+            if not answers:
+                return Problem.NO_ANSWER.bit
+            return (
+                Problem.TURN_MARKER_IN_TEXT if search.text_holds_marker() else Problem.ANSWERS_UNCLEAR
+            ).bit
+        problems = Problem.CONTROL_TOKEN.bit if self.control_tokens_in(conversation.all_text()) else 0
+        if not (answers and places):
+            return problems | Problem.NOTHING_TO_LEARN.bit
+        for turn in answers:
+            if any(part.get("type") in ("image", "video") for part in parts_of(turn["content"])):
+                problems |= Problem.MEDIA_IN_ANSWER.bit
+            elif not after_reasoning(text_of(turn["content"])).strip() and not turn.get("tool_calls"):
+                problems |= Problem.EMPTY_ANSWER.bit
+        edges = search.edges
+        texts = [prompt[edges[start] : edges[end]] for start, end in trained if start < end]
+        if self._chat.trains_last_token and conversation.messages[-1]["role"] != "assistant":
+            problems |= Problem.PROMPT_TRAINED.bit if prompt[edges[-2] :].strip() else 0
+        is_paired = len(texts) >= len(answers)
+        return (
+            problems
+            | loss_faults(conversation, prompt, "\n".join(texts))
+            | omissions(conversation, prompt, texts if is_paired else ["".join(texts)] * len(answers))
+        )

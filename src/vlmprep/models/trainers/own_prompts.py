@@ -1,0 +1,95 @@
+"""The text counts of vlmprep's encoders, which also say what a conversation costs without its last turns."""
+
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+from vlmprep.core.conversation import Conversation, largest_written
+from vlmprep.core.sample import Message
+from vlmprep.models.counts.facts import TextCounts
+from vlmprep.models.text.prompts import TemplatePrompts
+
+_EXCHANGE = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "It is so."}]
+
+
+class _Ending(NamedTuple):
+    """The counts up to the end of an answer's turn, named as in CUT_COUNTS."""
+
+    text_length: int
+    supervised: int
+    image_tags: int
+    video_tags: int
+
+    def plus(self, length: int, supervised: int) -> "_Ending":
+        return _Ending(self.text_length + length, self.supervised + supervised, *self[2:])
+
+
+def _is_plain(messages: list[Message]) -> bool:
+    """Whether each question has one answer, with no reasoning or call."""
+    turns = messages[messages[0]["role"] == "system" :]
+    return all(
+        len(turn) == 2
+        and turn["role"] == ("user", "assistant")[at % 2]
+        and "think>" not in str(turn["content"])
+        for at, turn in enumerate(turns)
+    )
+
+
+class OwnPrompts(TemplatePrompts):
+    """A template may write the last exchange otherwise than earlier ones, as Qwen3.5's does for reasoning."""
+
+    def _completed(
+        self, counts: TextCounts, conversation: Conversation, texts: list[str], lengths: list[int]
+    ) -> TextCounts:
+        messages = conversation.messages
+        right, bottom = largest_written(messages)
+        cuts = len(texts) // 2 - (messages[-1]["role"] == "assistant")
+        endings = self._endings(texts, lengths) if cuts > 0 else []
+        if endings and not _is_plain(messages):
+            endings = self._each_as_last(messages, endings)
+        elif endings and any(self._added_to_last):
+            endings = [ending.plus(*self._added_to_last) for ending in endings]
+        return counts._replace(box_right=right, box_bottom=bottom, cuts=tuple(chain(*endings[:cuts])))
+
+    def _endings(self, texts: list[str], lengths: list[int]) -> list[_Ending]:
+        """Of each answer, as it stands in the whole prompt."""
+        chat, endings = self.chat, []
+        closing, marker = 1 + bool(chat.after_answer), len(chat.answer_start)
+        length = supervised = images = videos = 0
+        for at in range(1, len(texts), 2):
+            length += lengths[at - 1] + lengths[at]
+            supervised += lengths[at] + closing - self._unscored(texts[at][marker:])
+            images += texts[at - 1].count(chat.image_token)
+            videos += texts[at - 1].count(chat.video_token)
+            endings.append(_Ending(length + closing, supervised, images, videos))
+            length += 1  # The end token. What follows it is in the next text.
+        return endings
+
+    def _endings_of(self, messages: list[Message]) -> list[_Ending]:
+        texts = self._skeletons.outline(Conversation(messages))[1][1:]
+        return self._endings(texts, self.counter.count_all(texts))
+
+    @cached_property
+    def _added_to_last(self) -> tuple[int, int]:
+        """The tokens, and the supervised ones, that a plain answer gains by being the last."""
+        for last, earlier in zip(self._endings_of(_EXCHANGE), self._endings_of(_EXCHANGE * 2), strict=False):
+            return last.text_length - earlier.text_length, last.supervised - earlier.supervised
+        return 0, 0
+
+    def _each_as_last(self, messages: list[Message], endings: list[_Ending]) -> list[_Ending]:
+        """Each exchange is rendered alone, so that the cost stays linear in the turns."""
+        questions = [at for at, turn in enumerate(messages) if turn["role"] == "user"]
+        done = sum(turn["role"] == "assistant" for turn in messages[: questions[0] if questions else None])
+        result = endings[:done]
+        for start, stop in pairwise([*questions, len(messages)]):
+            alone = self._endings_of(messages[start:stop])
+            if not (within := endings[len(result) : len(result) + len(alone)]):
+                continue
+            trained = endings[len(result) - 1].supervised if result else 0
+            answer_at = within[0].text_length - (within[0].supervised - trained)
+            shift = answer_at - (alone[0].text_length - alone[0].supervised)
+            result += [
+                _Ending(own.text_length + shift, own.supervised + trained, *whole[2:])
+                for own, whole in zip(alone, within, strict=False)
+            ]
+        return result

@@ -1,0 +1,1 @@
+"""Finding and reading the media that rows name, loose or in archives."""

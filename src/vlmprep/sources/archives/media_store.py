@@ -1,0 +1,188 @@
+"""Finding the media that a row names, among loose files and in archives."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import IO, Any, TypeVar, cast
+
+from natsort import natsorted
+
+from vlmprep.core.limits import MAX_CLIP_BYTES, MAX_IMAGE_BYTES
+from vlmprep.core.sample import BadRow, MediaRef, Reason
+from vlmprep.media.blob import Blob, BlobReader, FileSlice, read_all
+from vlmprep.media.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_video_name
+from vlmprep.sources.archives.lookup import ArchiveSet, OpenArchives, Opened
+from vlmprep.sources.archives.loose_files import Found, open_roots
+from vlmprep.sources.archives.paths import is_litter, loose_form, row_path
+from vlmprep.sources.archives.places import MediaPlaces
+from vlmprep.sources.archives.spill import Spill
+from vlmprep.storage.ahead import Extent, fetched_ahead
+from vlmprep.storage.paths import is_remote
+from vlmprep.storage.remote import RemotePath
+
+Item = TypeVar("Item")
+# A loose file has no known size yet. So much of it is asked for ahead, and the rest when it is read.
+_FIRST_OF_AN_IMAGE, _FIRST_OF_A_CLIP = 2**21, 2**23
+_LIKELY_IMAGE = 2**18
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise BadRow(Reason.OVER_LIMIT, f"{size:,} bytes is above the limit of {limit:,}")
+
+
+class MediaStores:
+    """The stores of a job's places, which share what they have opened."""
+
+    def __init__(self, spill: Spill) -> None:
+        self.spill, self.opened = spill, OpenArchives()
+        self.archives_read: set[str] = set()
+        self._stores: dict[MediaPlaces, MediaStore] = {}
+        self._sets: dict[MediaPlaces, ArchiveSet] = {}
+
+    def __getitem__(self, places: MediaPlaces) -> "MediaStore":
+        if places not in self._stores:
+            self._stores[places] = MediaStore(places, self)
+        return self._stores[places]
+
+    def archive_sets(self, places: MediaPlaces | None) -> list[ArchiveSet]:
+        if places is None:
+            return []
+        if places not in self._sets:
+            self._sets[places] = ArchiveSet(places.own_archives, self.opened)
+        return [self._sets[places], *self.archive_sets(places.shared)]
+
+    def end_chunk(self) -> set[str]:
+        """The archives read since the last call. The indexes of places that went unused are dropped."""
+        read, self.archives_read, self._stores = self.archives_read, set(), {}
+        self._sets = {places: each for places, each in self._sets.items() if each.paths_used & read}
+        self.opened.keep_only({path for each in self._sets.values() for path in each.paths_used})
+        return read
+
+
+class MediaStore:
+    """Loose files come first, then the archives in order."""
+
+    def __init__(self, places: MediaPlaces, stores: MediaStores) -> None:
+        self.places = places
+        self.streamed: Mapping[str, Blob | list[str] | BadRow] = {}
+        """What has been taken out of compressed tars, by `loose_form`. A folder is a list of names."""
+        self._stores, self._sets = stores, stores.archive_sets(places)
+        self._roots = open_roots(places.roots)
+        local = (root for root in places.roots if not is_remote(root))
+        self._spellings = list(dict.fromkeys([*places.roots, *map(os.path.realpath, local)]))
+
+    def path_of(self, reference: str) -> str:
+        return row_path(reference, self._spellings, self.places.base or self.places.roots[0])
+
+    def image(self, reference: MediaRef) -> bytes:
+        return read_all(self._blob(reference, MAX_IMAGE_BYTES, Reason.BROKEN_IMAGE))
+
+    def clip(self, reference: MediaRef) -> Blob:
+        blob = self._blob(reference, MAX_CLIP_BYTES, Reason.BROKEN_VIDEO)
+        if isinstance(blob, bytes) or not isinstance(blob.path, RemotePath):
+            return blob
+        # A decoder reads a clip more than once, and a slow store must not count as a clip that hangs.
+        return self._stores.spill.keep(cast(IO[bytes], BlobReader(blob)), blob.size)
+
+    def extents(self, reference: MediaRef) -> Iterator[Extent]:
+        """Where in a bucket it probably is. No request is made for a file."""
+        if isinstance(reference, bytes):
+            yield Extent("", 0, len(reference))
+            return
+        with suppress(BadRow):  # Reading it will reject the row.
+            path = self.path_of(reference)
+            if found := self._member(path):
+                if isinstance(found[0].path, RemotePath):
+                    yield Extent(str(found[0].path), *found[0].extent(found[1]))
+            elif root := next((r for r in self._roots if is_remote(r.root) and r.may_hold(path)), None):
+                if is_image_name(path):
+                    yield Extent(f"{root.root}/{path}", 0, _FIRST_OF_AN_IMAGE, _LIKELY_IMAGE)
+                elif is_video_name(path):
+                    yield Extent(f"{root.root}/{path}", 0, _FIRST_OF_A_CLIP)
+
+    def ahead(self, items: Iterable[Item], media_of: Callable[[Item], Iterable[MediaRef]]) -> Iterable[Item]:
+        """The same items. Media in a bucket are fetched some time before they are read."""
+        if not self.places.is_remote:
+            return items
+        return fetched_ahead(items, lambda item: chain.from_iterable(map(self.extents, media_of(item))))
+
+    def has_file(self, path: str) -> bool:
+        if self._loose_file(path) or self._member(path):
+            return True
+        return not isinstance(self.streamed.get(loose_form(path), []), list) or bool(self._completions(path))
+
+    def _completions(self, path: str) -> list[str]:
+        """The files that a name without its extension may mean."""
+        if is_image_name(path) or is_video_name(path) or self.frames_in(path):
+            return []
+        names = (path + suffix for suffix in (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES))
+        return [name for name in names if self._loose_file(name) or self._member(name)]
+
+    def has(self, path: str) -> bool:
+        """Whether it is a file, or a folder of frames."""
+        return self.has_file(path) or bool(self.frames_in(path))
+
+    def frames_in(self, folder: str) -> list[str]:
+        """The paths of a folder's images, in natural order. Empty if it is no folder, or has none."""
+        names = next(filter(None, map(_frame_names, self._listings(folder))), [])
+        return [f"{folder}/{name}" for name in names]
+
+    def _listings(self, folder: str) -> Iterator[list[str]]:
+        if isinstance(streamed := self.streamed.get(loose_form(folder)), list):
+            yield streamed
+        for path, size in self._loose(folder):
+            if size is None:
+                yield [file.name for file in path.iterdir()]
+        for archive, names in self._archives(folder):
+            yield from map(archive.names_in, names)
+
+    def _blob(self, reference: MediaRef, limit: int, damaged: Reason) -> Blob:
+        if isinstance(reference, bytes):
+            check_size(len(reference), limit)
+            return reference
+        path = self.path_of(reference)
+        if loose := self._loose_file(path):
+            check_size(loose.size, limit)
+            return loose
+        if found := self._member(path):
+            archive, member = found
+            check_size(member.size, limit)
+            self._stores.archives_read.add(str(archive.path))
+            return archive.read(member, self._stores.spill, damaged)
+        streamed = self.streamed.get(loose_form(path))
+        if isinstance(streamed, BadRow):
+            raise streamed
+        if isinstance(streamed, bytes | FileSlice):
+            check_size(len(streamed) if isinstance(streamed, bytes) else streamed.size, limit)
+            return streamed
+        if len(names := self._completions(path)) > 1:
+            raise BadRow(Reason.MISSING_MEDIA, f"may be {' or '.join(names)}. Give the extension")
+        if names:
+            return self._blob(names[0], limit, damaged)
+        self.places.require(path)
+        raise BadRow(Reason.MISSING_MEDIA, f"not in {self.places.describe()}")
+
+    def _loose_file(self, path: str) -> FileSlice | None:
+        return next((FileSlice(file, 0, size) for file, size in self._loose(path) if size is not None), None)
+
+    def _loose(self, path: str) -> Iterator[Found]:
+        for root in self._roots:
+            if root.may_hold(path) and (found := root.find(path)):
+                yield found
+
+    def _archives(self, path: str) -> Iterator[tuple[Opened, list[str]]]:
+        for archives in self._sets:
+            yield from archives.candidates(path)
+
+    def _member(self, path: str) -> tuple[Opened, Any] | None:
+        for archive, names in self._archives(path):
+            for name in names:
+                if member := archive.find(name):
+                    return archive, member
+        return None
+
+
+def _frame_names(names: list[str]) -> list[str]:
+    return natsorted(sorted({name for name in names if is_image_name(name) and not is_litter(name)}))

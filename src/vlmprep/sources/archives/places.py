@@ -1,0 +1,186 @@
+"""Where a file's rows look for their media."""
+
+import os
+import re
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from natsort import natsorted
+
+from vlmprep.core.errors import VlmprepError
+from vlmprep.sources.archives.paths import Archive, is_litter
+from vlmprep.sources.find.listing import list_folder
+from vlmprep.storage.paths import is_remote, path_of
+from vlmprep.storage.remote import RemotePath
+
+_SEARCHABLE = (".zip", ".tar", ".zip.001")
+_COMPRESSED_TAR = re.compile(r"\.(tar\.(gz|bz2|xz)|tgz)$", re.IGNORECASE)
+_OF_ONE_SPLIT = re.compile(r"(train|val|test)_images(_part\d+)?\.zip")
+_ARCHIVE_DEPTH = 3
+_MOST_FOLDERS_NOTED = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class MediaPlaces:
+    """What many subsets have in common is `shared`, so that a plan holds it once."""
+
+    own_roots: list[str]
+    own_archives: list[Archive]
+    """Zips and plain tars, in which a member can be looked up."""
+    own_streamed: list[Archive]
+    """Compressed tars, which can only be read from start to end."""
+    folders: list[str]
+    """The roots' subfolders when the job began: if one goes, the source has vanished."""
+    shared: "MediaPlaces | None" = None
+    """Where to look next."""
+    base: str = ""
+    """The annotations' folder, from which a path that starts with `../` is taken."""
+
+    @cached_property
+    def roots(self) -> list[str]:
+        return list(dict.fromkeys(self.own_roots + (self.shared.roots if self.shared else [])))
+
+    @cached_property
+    def streamed(self) -> list[Archive]:
+        own = {archive.path for archive in self.own_streamed}
+        others = self.shared.streamed if self.shared else []
+        return self.own_streamed + [archive for archive in others if archive.path not in own]
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(map(is_remote, self.roots))
+
+    def describe(self) -> str:
+        return " or ".join(self.roots) + (", nor in an archive there" if self.has_archives else "")
+
+    @property
+    def has_archives(self) -> bool:
+        return bool(self.own_archives or self.own_streamed or (self.shared and self.shared.has_archives))
+
+    def require(self, path: str) -> None:
+        """Before `path` is called missing, make sure that it is not the source itself that has gone."""
+        parents = (os.path.join(root, path.partition("/")[0]) for root in self.own_roots)
+        for place in (*self.own_roots, *(parent for parent in parents if parent in self.folders)):
+            if not path_of(place).is_dir():
+                raise vanished(place)
+        if self.shared:
+            self.shared.require(path)
+
+
+def vanished(path: str) -> VlmprepError:
+    return VlmprepError(f"{path} has vanished. Mount or restore it")
+
+
+def places_to_json(places: list[MediaPlaces]) -> list[dict[str, Any]]:
+    """The shared ones follow those given, and are referred to by position."""
+    ordered = list(places)
+    positions = {each: number for number, each in enumerate(ordered)}
+    for each in ordered:
+        if each.shared and positions.setdefault(each.shared, len(ordered)) == len(ordered):
+            ordered.append(each.shared)
+    return [
+        {
+            "roots": each.own_roots,
+            "archives": list(map(asdict, each.own_archives)),
+            "streamed": list(map(asdict, each.own_streamed)),
+            "folders": each.folders,
+            "shared": each.shared and positions[each.shared],
+            "base": each.base,
+        }
+        for each in ordered
+    ]
+
+
+def places_from_json(values: list[dict[str, Any]]) -> list[MediaPlaces]:
+    @cache
+    def at(position: int) -> MediaPlaces:
+        value = values[position]
+        archives, streamed = ([Archive(**item) for item in value[name]] for name in ("archives", "streamed"))
+        shared = None if value.get("shared") is None else at(value["shared"])
+        return MediaPlaces(
+            value["roots"], archives, streamed, value["folders"], shared, value.get("base", "")
+        )
+
+    return list(map(at, range(len(values))))
+
+
+class PlaceFinder:
+    """Finds the archives under media roots, listing each root once. Equal places are one object."""
+
+    def __init__(self, not_media: set[str]) -> None:
+        self._not_media = not_media
+        self._known: dict[object, MediaPlaces] = {}
+        self._listed = cache(self._list)
+        self._in = cache(self._look_in)
+        self._links_into = cache(self._has_link_into)
+
+    def _list(self, root: Path) -> tuple[list[str], list[str]]:
+        listing = list_folder(root, _ARCHIVE_DEPTH)
+        names = (n for n in listing.files if n.lower().endswith(_SEARCHABLE) or _COMPRESSED_TAR.search(n))
+        return natsorted(name for name in names if str(root / name) not in self._not_media), listing.links
+
+    def find(self, folder: Path, top: Path | None, media_roots: tuple[Path, ...], split: str) -> MediaPlaces:
+        """For annotations in `folder`. `top` also holds other subsets, and may hold this one's media."""
+        beside = [folder] if top in (None, folder) else [folder, top]
+        places = None
+        # A media root takes the place of these, unless it is there to allow a link that they hold.
+        if not media_roots or any(self._links_into(root, media_roots) for root in beside if root):
+            places = self._in((top,), split, None, True) if len(beside) > 1 else None
+            places = self._in((folder,), split, places, False)
+        if media_roots:
+            places = self._in(media_roots, split, places, False)
+            places = self._known.setdefault(
+                (places, folder), MediaPlaces([], [], [], [], places, str(folder))
+            )
+        assert places
+        return places
+
+    def loose(self, folder: Path, media_roots: tuple[Path, ...]) -> MediaPlaces:
+        """For a folder that is its own list of media. Links may lead into the media roots."""
+        return self._known.setdefault(folder, MediaPlaces([*map(str, (folder, *media_roots))], [], [], []))
+
+    def _has_link_into(self, root: Path, media_roots: tuple[Path, ...]) -> bool:
+        targets = ((root / link).resolve() for link in self._listed(root)[1])
+        real = [each.resolve() for each in media_roots]
+        return any(target.is_relative_to(each) for target in targets for each in real)
+
+    def _look_in(
+        self, roots: tuple[Path, ...], split: str, shared: MediaPlaces | None, is_top: bool
+    ) -> MediaPlaces:
+        archives: dict[str, Archive] = {}
+        for root in roots:
+            for name in _for_split(self._listed(root)[0], split):
+                folder = name[: name.rfind("/") + 1]
+                archives.setdefault(
+                    str(root / name), Archive(str(root / name), folder, is_top and bool(folder))
+                )
+        if (key := (roots, tuple(archives.values()), shared)) not in self._known:
+            self._known[key] = MediaPlaces(
+                list(map(str, roots)),
+                [archive for archive in archives.values() if not _COMPRESSED_TAR.search(archive.path)],
+                [archive for archive in archives.values() if _COMPRESSED_TAR.search(archive.path)],
+                sorted(path for root in roots for path in _subfolders(root))[:_MOST_FOLDERS_NOTED],
+                shared,
+            )
+        return self._known[key]
+
+
+def _for_split(archives: list[str], split: str) -> list[str]:
+    """Those named for `split` come first.
+
+    Where each split has its own images, as in Mantis, names may repeat between them. An image that is
+    missing from one split must not be replaced by another's.
+    """
+    owners = {name: match[1] for name in archives if (match := _OF_ONE_SPLIT.fullmatch(Path(name).name))}
+    with_own = {Path(name).parent for name, owner in owners.items() if owner == split}
+    usable = (n for n in archives if owners.get(n, split) == split or Path(n).parent not in with_own)
+    return sorted(usable, key=lambda name: not Path(name).name.startswith(split))
+
+
+def _subfolders(root: Path) -> list[str]:
+    if isinstance(root, RemotePath):
+        return [str(folder) for folder in root.glob("*/") if not is_litter(folder.name)]
+    with os.scandir(root) as entries:
+        return [entry.path for entry in entries if entry.is_dir() and not is_litter(entry.name)]

@@ -1,0 +1,53 @@
+"""What a source is seen to lack before its rows are read. A part must not pass for the whole."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from vlmprep.core.errors import UsageError
+from vlmprep.media.names import is_image_name, is_video_name
+from vlmprep.options.groups import ReadingOptions
+from vlmprep.sources.containers import container_of
+from vlmprep.sources.find.listing import Listing
+from vlmprep.sources.find.splits import split_called, split_word
+
+log = logging.getLogger(__name__)
+
+_NUMBERED = re.compile(r"(.*?)(\d{2,6})(-of-(\d{2,6}))(?:-[0-9a-f]+)?(\.[^/]+)")
+
+
+def missing_parts(names: list[str]) -> Iterator[str]:
+    """The files that `-0000N-of-0000M` names promise, and that are not among them."""
+    series: dict[tuple[str, int, str, int], set[int]] = defaultdict(set)
+    for match in filter(None, map(_NUMBERED.fullmatch, names)):
+        series[match[1], len(match[2]), match[3] + match[5], int(match[4])].add(int(match[2]))
+    for (start, width, end, total), present in series.items():
+        first = int(total in present)
+        if len(present) < total:
+            yield from (f"{start}{n:0{width}}{end}" for n in range(first, first + total) if n not in present)
+
+
+def unreadable_parts(listing: Listing, options: ReadingOptions) -> Iterator[str]:
+    """Those that may hold rows which were asked for. A missing image is only its own row's reject."""
+    splits = set(map(split_called, options.split))
+    for name, cause in sorted(listing.unreadable.items()):
+        is_media = is_image_name(name) or is_video_name(name)
+        top = name.partition("/")[0]
+        is_other_subset = options.subset and top not in (*options.subset, "data") and not split_word(top)
+        is_other_split = splits and (word := split_word(name)) and split_called(word) not in splits
+        if not (is_media or is_other_split or (is_other_subset and not container_of(top))):
+            yield f"{name} {cause}"
+
+
+def require_whole(
+    source: str, gaps: list[str], options: ReadingOptions, fix: str = "Download, mount or restore it"
+) -> None:
+    if not gaps:
+        return
+    what = "; ".join(gaps[:5]) + (f"; and {len(gaps) - 5:,} more" if len(gaps) > 5 else "")
+    if not options.allow_partial:
+        raise UsageError(
+            f"{source} would not be read whole: {what}. {fix}. To convert only the rest, add --allow-partial."
+        )
+    log.warning(f"Converting only a part of {source}: {what}.")

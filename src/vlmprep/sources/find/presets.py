@@ -1,0 +1,151 @@
+"""What is known beforehand of a kind of source: which files hold its rows, and how they are read."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from vlmprep.core.errors import UsageError
+from vlmprep.dataset.format.folder import META
+from vlmprep.dataset.opening import Dataset
+from vlmprep.options.groups import ReadingOptions
+from vlmprep.sources import selection
+from vlmprep.sources.containers import stem_of
+from vlmprep.sources.containers.captions import FOLDER_SPLIT
+from vlmprep.sources.containers.record import Columns
+from vlmprep.sources.containers.saved_rows import SavedRows
+from vlmprep.sources.containers.tables import Arrow, Parquet
+from vlmprep.sources.containers.webdataset_shards import WebDataset
+from vlmprep.sources.find.selection import DEFAULT_SUBSET, RowFile
+from vlmprep.sources.mapping.detect import detect
+from vlmprep.sources.mapping.reading import Reading
+from vlmprep.storage.paths import is_remote
+
+FORMATS = "Parquet, Arrow, JSON, JSONL, CSV or WebDataset"
+_CARD = "README.md"
+
+
+class Preset:
+    """Nothing is known: all is worked out from the files' names and first rows."""
+
+    name: ClassVar[str] = "any"
+    shares_root: ClassVar[bool] = True
+    """Whether a subset's media may also lie in the source's top folder."""
+    spare_columns: ClassVar[tuple[str, ...]] = ()
+    """Those that are left out without a word."""
+    without_files: ClassVar[str] = f"has no {FORMATS} files, and no images or clips with captions."
+    without_archives: ClassVar[str] = (
+        "The media are probably in another folder, or not downloaded. Give their folder with --media-root."
+    )
+
+    rows_name_subsets: ClassVar[bool] = False
+    depth: ClassVar[int | None] = None
+    """How many levels of folders its rows may lie in."""
+
+    def listed_files(self, root: Path) -> list[RowFile]:
+        """For a folder that says itself which files hold its rows."""
+        if (root / "dataset_dict.json").is_file() or (root / "state.json").is_file():
+            return _saved_to_disk(root)
+        if (root / META / "split.yaml").is_file():
+            splits = Dataset(root).splits.items()
+            return [
+                RowFile(name, WebDataset(), DEFAULT_SUBSET, split)
+                for split, names in splits
+                for name in names
+            ]
+        return []
+
+    def files_among(
+        self,
+        names: list[str],
+        title: str,
+        fetch: Callable[[str], Path],
+        on_absent: Callable[[str, str], None],
+    ) -> list[RowFile]:
+        """`title` is the folder's or repository's own name. `on_absent` is as for `files_by_card`."""
+        card = fetch(_CARD).read_text(encoding="utf-8-sig", errors="replace") if _CARD in names else ""
+        return selection.files_by_card(card, names, on_absent) or selection.files_by_name(names)
+
+    def label(self, file: RowFile) -> str:
+        return "media" if file.name == "." else stem_of(file.name).replace("/", "__")
+
+    def reading(self, path: Path, file: RowFile, rows: list[Columns], options: ReadingOptions) -> Reading:
+        reading = detect(str(path), rows, file.container.media_features(path), options)
+        if file.container.is_folder and file.name == ".":
+            return replace(reading, split_column=reading.split_column or FOLDER_SPLIT)
+        return reading
+
+
+class Mantis(Preset):
+    name = "mantis"
+    shares_root = False
+    spare_columns = ("source",)
+    without_files = (
+        "has no <subset>/train-*.parquet or val-*.parquet. Give the folder that holds Mantis's subset "
+        "folders. For another layout, use 'vlmprep prepare'."
+    )
+    without_archives = (
+        "The subset's train_images.zip is probably not downloaded. If it is elsewhere, give --media-root."
+    )
+
+    depth = 2
+
+    def listed_files(self, root: Path) -> list[RowFile]:
+        return []
+
+    def files_among(
+        self,
+        names: list[str],
+        title: str,
+        fetch: Callable[[str], Path],
+        on_absent: Callable[[str, str], None],
+    ) -> list[RowFile]:
+        matches = (
+            re.fullmatch(r"(?:([^/]+)/)?((?:train|val|test)[^/-]*)-[^/]*\.parquet", name) for name in names
+        )
+        return [RowFile(match[0], Parquet(), match[1] or title, match[2]) for match in matches if match]
+
+    def label(self, file: RowFile) -> str:
+        return f"{file.subset}__{Path(file.name).stem}"
+
+    def reading(self, path: Path, file: RowFile, rows: list[Columns], options: ReadingOptions) -> Reading:
+        if not {"conversation", "images"} <= rows[0].keys():
+            raise UsageError(
+                f"{path} has the columns {', '.join(rows[0])}, not Mantis's conversation and images. "
+                "For another layout, use 'vlmprep prepare'."
+            )
+        return Reading("messages", ["conversation"], {"images": "image"})
+
+
+class PythonRows(Preset):
+    name = "python"
+    file = "rows.jsonl"
+    rows_name_subsets = True
+
+    def listed_files(self, root: Path) -> list[RowFile]:
+        return [RowFile(self.file, SavedRows(), DEFAULT_SUBSET, "train")]
+
+    def reading(self, path: Path, file: RowFile, rows: list[Columns], options: ReadingOptions) -> Reading:
+        return replace(super().reading(path, file, rows, options), subset_column="subset")
+
+
+PRESETS = {preset.name: preset() for preset in (Preset, Mantis, PythonRows)}
+
+
+def _saved_to_disk(root: Path) -> list[RowFile]:
+    if is_remote(root):
+        raise UsageError(f"{root} is a save_to_disk folder in a bucket. Give a glob: '{root}/**/*.arrow'.")
+    import datasets
+
+    try:
+        saved = datasets.load_from_disk(str(root), keep_in_memory=False)
+    except Exception as error:  # It raises many kinds for a damaged folder.
+        raise UsageError(f"{root} looks like a save_to_disk folder, but can't be opened: {error}") from error
+    splits = saved if isinstance(saved, datasets.DatasetDict) else {str(saved.split or "train"): saved}
+    return [
+        RowFile(os.path.relpath(file["filename"], root), Arrow(), DEFAULT_SUBSET, split)
+        for split, dataset in splits.items()
+        for file in dataset.cache_files
+    ]

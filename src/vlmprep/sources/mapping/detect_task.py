@@ -1,0 +1,163 @@
+"""Finding a file's options, and stopping where its first rows would become nonsense."""
+
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from vlmprep.core.errors import UsageError
+from vlmprep.core.sample import BadRow, Reason, Row
+from vlmprep.options.groups import ReadingOptions
+from vlmprep.sources.containers.record import Columns
+from vlmprep.sources.mapping import choices
+from vlmprep.sources.mapping.layouts.layout import is_blank
+from vlmprep.sources.mapping.reading import Reading
+
+_CONTEXT_COLUMNS = ("hint", "context", "passage", "paragraph", "article")
+_BOX_COLUMNS = ("bbox", "bboxes", "box", "boxes", "bounding_box", "region", "objects")
+_ASKS_OF_OPTIONS = re.compile(r"\bof (the following|these)\b|\b(options|choices)\b", re.IGNORECASE)
+_ASKS_OF_CONTEXT = re.compile(
+    r"\b(the|this)( given| above| following| provided)? (passage|paragraph|article|hint)\b"
+    r"|\b(to|on|from|given|read|using|per) the( given| above| provided)? context\b(?! of)"
+    r"|\b(text|context) (above|below|provided)\b",
+    re.IGNORECASE,
+)
+_ASKS_OF_BOX = re.compile(
+    r"\bbounding box|\b(this|the (given|specified|marked|highlighted|selected)) (region|area|box)\b"
+    r"|\b(region|area) (circled|marked|given)\b",
+    re.IGNORECASE,
+)
+_COORDINATES = re.compile(r"\d\W{1,3}\d+\W{1,4}\d|<loc")
+
+
+class _Case(NamedTuple):
+    columns: Columns
+    row: Row
+    question: str
+    answer: Any
+
+
+def settle_task(file: str, reading: Reading, rows: list[Columns], options: ReadingOptions) -> Reading:
+    """Raises UsageError."""
+    for template in reading.task.templates().values():
+        template.check(rows, file)
+    reading = replace(reading, task=replace(reading.task, answer_is=options.answer_is))
+    cases = _cases(file, reading, rows)
+    ignored = {name.lower() for name in options.ignore_column}
+    spare = [name for name in reading.unused_columns(rows) if name not in ignored]
+    reading = _with_choices(file, reading, rows, cases, options)
+    for name in (name for name in spare if name != reading.task.context_column):
+        if name in _CONTEXT_COLUMNS and _mostly([_needs_context(case, name) for case in cases], 0.2):
+            raise _depends(file, name, f"--question-template '{{{{ {name} }}}}\\n{{{{ question }}}}'")
+        if name in _BOX_COLUMNS and _mostly([_needs_box(case, name) for case in cases], 0.5):
+            raise _depends(file, name, f"--question-template or --answer-template, and {{{{ box({name}) }}}}")
+    return reading
+
+
+def _cases(file: str, reading: Reading, rows: list[Columns]) -> list[_Case]:
+    """The rows that can be read. A fault of the command, which every row would repeat, stops the job."""
+    cases, faults = [], []
+    for columns in rows:
+        result = reading.read_all(columns)[0]
+        if isinstance(result, BadRow):
+            faults.append(result)
+        elif exchange := reading.task.last_exchange(columns, result.messages):
+            cases.append(_Case(columns, result, *exchange))
+    several = [fault for fault in faults if "--answers" in fault.detail]
+    if 2 * len(several) > len(rows):
+        raise UsageError(
+            f"The rows of {file} have several answers in {reading.task.answer_column}. Give --answers first, "
+            "--answers majority, or --answers each for a sample with each."
+        )
+    if len(faults) == len(rows) and faults[0].reason is Reason.EXPRESSION_FAILED:
+        raise UsageError(f"None of the first rows of {file} can be converted: {faults[0].detail}.")
+    return cases
+
+
+def _mostly(signs: list[bool], share: float) -> bool:
+    return sum(signs) > share * len(signs)
+
+
+def _depends(file: str, column: str, flag: str, *more: str) -> UsageError:
+    ignoring = " ".join(f"--ignore-column {name}" for name in (column, *more))
+    return UsageError(
+        f"The text of {file} depends on the column {', '.join((column, *more))}, which would not be stored. "
+        f"Use it with {flag}, or leave it out with {ignoring}."
+    )
+
+
+def _with_choices(
+    file: str, reading: Reading, rows: list[Columns], cases: list[_Case], options: ReadingOptions
+) -> Reading:
+    task, named = reading.task, [name.lower() for name in options.choices_column]
+    taken = {*reading.text_columns, *reading.media_columns, *map(str.lower, options.ignore_column)}
+    present = [name for name in dict.fromkeys(name for row in rows for name in row) if name not in taken]
+    columns = named or choices.option_columns(present)
+    is_plain = reading.layout != "caption" and task.answer_column and not task.answer_template
+    if not columns:  # Options may first appear further down.
+        late = ["choices"] if is_plain and "choices" not in taken else []
+        return replace(reading, task=replace(task, choices=late))
+
+    offered, faults = [], []
+    for case in cases:
+        try:
+            if (found := choices.options_of(case.columns, columns)) and not is_blank(case.answer):
+                offered.append((case, found))
+        except BadRow as fault:
+            faults.append((case, fault))
+    unreadable = any(re.fullmatch(r"\w", str(case.answer)) for case, _ in faults)
+    if task.answer_template and any(
+        each.reads(name) for each in task.templates().values() for name in columns
+    ):
+        return replace(reading, task=replace(task, choices=named, keeps_whole_rows=False))
+    if faults and not offered and (unreadable or named):
+        ignoring = "" if named else f", or leave them out with --ignore-column {columns[0]}"
+        raise UsageError(
+            f"The options of {file}, in the column {', '.join(columns)}, can't be read: "
+            f"{faults[0][1].detail}{ignoring}."
+        )
+    wanting = [
+        (c, found) for c, found in offered if named or not choices.stands_alone(c.question, c.answer, found)
+    ]
+    pointing = [
+        (c, found)
+        for c, found in wanting
+        if choices.readings(c.answer, found) or choices.names_a_letter(c.answer, found)
+    ]
+    if not named and not (is_plain and (2 * len(pointing) > len(wanting) or not (wanting or unreadable))):
+        # An answer that spells its option needs the others only if the question speaks of them.
+        needs = [
+            bool(_ASKS_OF_OPTIONS.search(c.question))
+            or ("text" not in choices.readings(c.answer, found) and (c, found) in pointing)
+            for c, found in wanting
+        ]
+        if unreadable or _mostly(needs + [False] * (len(offered) - len(needs)), 0.2):
+            raise _depends(
+                file, columns[0], " ".join(f"--choices-column {name}" for name in columns), *columns[1:]
+            )
+        return reading
+    kind = options.answer_is or choices.answer_kind([(case.answer, found) for case, found in wanting], file)
+    context = next((name for name in _CONTEXT_COLUMNS[:2] if name in present and wanting), None)
+    context = None if task.question_template else context
+    return replace(
+        reading,
+        task=replace(
+            task, choices=columns, answer_is=kind, context_column=context, keeps_whole_rows=not named
+        ),
+    )
+
+
+def _needs_context(case: _Case, column: str) -> bool:
+    context = case.columns.get(column)
+    text = "\n".join(turn["content"] for turn in case.row.messages)
+    if not isinstance(context, str) or " ".join(context.split())[:60] in " ".join(text.split()):
+        return False
+    if case.row.references():  # The passage may be what the image shows.
+        return bool(_ASKS_OF_CONTEXT.search(case.question))
+    is_extract = len(context) > 200 and len(answer := str(case.answer)) > 3 and answer in context
+    return is_extract or bool(_ASKS_OF_CONTEXT.search(case.question))
+
+
+def _needs_box(case: _Case, column: str) -> bool:
+    text = "\n".join(turn["content"] for turn in case.row.messages)
+    has_boxes = case.row.marked or _COORDINATES.search(text)
+    return not (has_boxes or is_blank(case.columns.get(column))) and bool(_ASKS_OF_BOX.search(case.question))

@@ -1,0 +1,73 @@
+"""A file's first rows, from which its layout is worked out."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vlmprep.core.errors import UsageError
+from vlmprep.core.sample import BadRow, Reason, Row
+from vlmprep.sources.containers.container import Container
+from vlmprep.sources.containers.record import Columns, Record
+from vlmprep.sources.mapping.reading import Reading
+from vlmprep.sources.mapping.templates import condition
+from vlmprep.sources.rows import RowPath
+
+_HEAD_ROWS = 100
+_HEAD_BYTES = 16 * 2**20
+_MOST_ROWS_SEARCHED = 10_000
+
+
+@dataclass
+class Head:
+    records: dict[int, Record] = field(default_factory=dict)
+    """By number. If the first ones are all left out, a later one that is not comes with them."""
+    mapped: list[Columns] = field(default_factory=list)
+    selected: list[Columns] = field(default_factory=list)
+
+    def rows(self, reading: Reading, path: RowPath) -> list[Row]:
+        parsed = (each for record in self.records.values() for each in path.read(reading, record))
+        return [row for _, row in parsed if isinstance(row, Row)]
+
+
+def read_head(file: Path, container: Container, path: RowPath) -> Head:
+    head, size, is_full = Head(), 0, False
+    faults: list[tuple[Record, BadRow]] = []
+    try:
+        for number, record in enumerate(container.read(file)):
+            mapped, selected = [], []
+            try:
+                mapped = path.mapped(record.columns())
+                selected = list(filter(path.selects, mapped))
+            except BadRow as fault:
+                faults += [] if is_full else [(record, fault)]
+            if selected or not is_full or (mapped and not head.mapped):
+                head.records[number] = record
+                head.mapped += mapped
+                head.selected += selected
+                size += _weight(record.content)
+            is_full = len(head.records) >= _HEAD_ROWS or size > _HEAD_BYTES
+            searched = head.mapped and number >= _MOST_ROWS_SEARCHED
+            if is_full and (head.selected or searched or len(faults) == len(head.records)):
+                break
+    except OSError as error:
+        raise UsageError(f"Can't read {file}: {error.strerror or error}.") from error
+    if faults and not head.selected and (len(faults) == len(head.records) or not head.mapped):
+        record, first = faults[0]
+        if first.reason is Reason.EXPRESSION_FAILED:
+            condition(str(path.options.where)).check(head.mapped, str(file))
+        cause = f"line {record.line}: {first.detail}" if record.line else first.detail
+        raise UsageError(f"None of the first rows of {file} can be read ({cause}).")
+    return head
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_weight, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, bytes | str) else 0
+
+
+def outline(value: Any) -> Any:
+    """Only the names in it."""
+    if isinstance(value, dict):
+        return {name: outline(item) for name, item in value.items()}
+    return list(map(outline, value[:3])) if isinstance(value, list) else None

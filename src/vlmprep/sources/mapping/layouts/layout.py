@@ -1,0 +1,70 @@
+"""What a layout is, and the helpers that layouts share."""
+
+import ast
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from vlmprep.core.sample import BadRow
+from vlmprep.sources.containers.record import parse_json
+
+RawTurn = dict[str, Any]
+"""A turn as the source spells it."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    spellings: tuple[tuple[str, ...], ...]
+    """Each set of columns that shows this layout."""
+    turns: Callable[..., list[RawTurn]]
+    """Takes the row's columns, then the value of each column of the spelling that was found."""
+    last_resorts: tuple[tuple[str, ...], ...] = ()
+    """Spellings that count only where no layout's usual ones are found. The first that fits is taken."""
+
+
+def exchange(question: Any, answer: Any) -> list[RawTurn]:
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+
+def is_blank(value: Any) -> bool:
+    """Null in any of its spellings: pandas writes NaN, and CSV an empty cell."""
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or (isinstance(value, str | list | dict) and not value)
+
+
+def unstring(value: Any) -> Any:
+    """The list or object that a string holds, as JSON or as pandas prints it. Anything else stays."""
+    if not (
+        isinstance(value, str)
+        and value.lstrip().startswith(("[", "{"))
+        and value.rstrip().endswith(("]", "}"))
+    ):
+        return value
+    try:
+        return parse_json(value)
+    except BadRow:
+        pass
+    try:
+        return ast.literal_eval(value.strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return value
+
+
+def as_list(value: Any) -> list[Any]:
+    value = unstring(value)
+    if is_blank(value):
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def as_objects(value: Any) -> list[Any]:
+    """A list of objects, also where `datasets` has stored it as one object of lists."""
+    items = as_list(value)
+    fields = items[0] if len(items) == 1 and isinstance(items[0], dict) else {}
+    lengths = {len(values) if isinstance(values, list) else None for values in fields.values()}
+    if len(lengths) != 1 or None in lengths:
+        return items
+    return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]

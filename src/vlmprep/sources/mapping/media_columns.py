@@ -1,0 +1,141 @@
+"""The images and clips in a row's columns and content parts."""
+
+import base64
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+from vlmprep.core.sample import BadRow, Clip, MediaRef, Reason, StoredFrames
+from vlmprep.media.names import is_image_name, is_video_name
+from vlmprep.sources.containers.record import Columns, describe, malformed
+from vlmprep.sources.mapping.layouts.layout import as_list, is_blank
+
+_PLACES = ("bytes", "path", "image", "video", "image_url", "video_url", "url", "file_name", "src", "value")
+_TIMES = ("{}", "{}_time", "{}_seconds", "{}_sec", "video_{}")
+_RATES = ("sample_fps", "source_fps", "frames_fps")
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
+
+
+def _place(value: Any) -> Any:
+    """What an object such as `{bytes, path}` or a content part points at, or None."""
+    while isinstance(value, dict):
+        value = next(filter(None, map(value.get, _PLACES)), None)
+    return value
+
+
+def names_media(part: dict[str, Any]) -> bool:
+    return _place(part) is not None
+
+
+def holds_bytes(value: Any) -> bool:
+    return any(isinstance(_place(item), bytes) for item in items_of(value))
+
+
+def reference(value: Any) -> MediaRef:
+    place = _place(value)
+    if is_blank(place):
+        raise BadRow(Reason.MISSING_MEDIA, "an image or video has neither bytes nor a path")
+    if isinstance(place, str) and place.startswith("data:"):
+        header, _, payload = place.partition(",")
+        try:
+            if header.endswith(";base64"):
+                return base64.b64decode(payload + "==")
+        except ValueError:
+            pass
+        raise malformed("a data URI is not valid base64")
+    if not isinstance(place, str | bytes):
+        raise malformed(f"an image or video is {describe(place)}, not a path or bytes")
+    return place
+
+
+def _name(value: Any) -> str:
+    name = (value.get("path") if isinstance(value, dict) else None) or _place(value)
+    return name if isinstance(name, str) else ""
+
+
+def looks_like(value: Any) -> str | None:
+    """Whether a value is an "image" or a "video", going by its file name or first bytes."""
+    place, name = _place(value), _name(value)
+    if isinstance(place, list):
+        return "video" if place and looks_like(place[0]) else None
+    if "\n" in name or (len(name) > 1000 and not name.startswith("data:")):
+        return None
+    if is_video_name(name) or name.startswith("data:video"):
+        return "video"
+    if is_image_name(name) or name.startswith("data:image"):
+        return "image"
+    if isinstance(place, bytes) or name.startswith("data:;base64,"):
+        try:
+            head = place if isinstance(place, bytes) else base64.b64decode(name[13:45] + "==")
+        except ValueError:
+            return None
+        if head.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8")) or head[8:12] == b"WEBP":
+            return "image"
+        if head[4:11] in (b"ftypavi", b"ftyphei", b"ftypmif"):
+            return "image"
+        return "video" if head[4:8] == b"ftyp" or head.startswith((b"\x1aE\xdf\xa3", b"RIFF")) else None
+    return None
+
+
+def items_of(value: Any) -> list[Any]:
+    """A column's entries. A list of nothing but nulls, or one null struct, is no media."""
+    items = as_list(value)
+    return (
+        []
+        if all(is_blank(item) for item in items) or (isinstance(value, dict) and not any(value.values()))
+        else items
+    )
+
+
+def clip_items(value: Any) -> list[Any]:
+    """A video column's clips. A flat list of images is one clip's frames; any other list is several clips."""
+    items = items_of(value)
+    stills = [looks_like(item) == "image" and not _name(item).lower().endswith(".gif") for item in items]
+    return [items] if len(items) > 1 and all(stills) else items
+
+
+def clip_of(item: Any, row: Columns, position: int, count: int) -> Clip:
+    place = _place(item)
+    source = tuple(map(reference, place)) if isinstance(place, list | tuple) else reference(item)
+    own = item if isinstance(item, dict) else {}
+    start, end = (
+        _time(own, edge, 0, 1) if _has_time(own) else _time(row, edge, position, count)
+        for edge in ("start", "end")
+    )
+    name = _name(item)
+    fps = _rate(own, (*_RATES, "fps")) or _rate(row, _RATES)
+    unclear = _rate(row, ("fps", "frame_rate")) if not is_video_name(name) else None
+    stored = own["stored"] if isinstance(own.get("stored"), StoredFrames) else None
+    return Clip(source, start, end, "" if name.startswith("data:") else name, fps, unclear, stored)
+
+
+def _rate(fields: Columns, names: tuple[str, ...]) -> float | None:
+    for name in names:
+        with suppress(TypeError, ValueError, OverflowError):
+            if 0 < (rate := float(fields.get(name) or 0)) < math.inf:
+                return rate
+    return None
+
+
+def _has_time(fields: Columns) -> bool:
+    return any(not is_blank(fields.get(form.format(edge))) for form in _TIMES for edge in ("start", "end"))
+
+
+def _time(fields: Columns, edge: str, position: int, count: int) -> float | None:
+    """A clip's start or end: one value for all of a row's clips, or a list with one for each."""
+    given = next((value for form in _TIMES if not is_blank(value := fields.get(form.format(edge)))), None)
+    values = as_list(given)
+    if len(values) not in (0, 1, count):
+        raise BadRow(Reason.BAD_TIME_RANGE, f"{len(values)} {edge} times for {count} clips")
+    value = values[position % len(values)] if values else None
+    if is_blank(value):
+        return None
+    if isinstance(value, str) and (clock := _CLOCK.fullmatch(value.strip())):
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    try:
+        if math.isfinite(seconds := float(value)) and seconds >= 0:  # type: ignore[arg-type]
+            return seconds
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise BadRow(Reason.BAD_TIME_RANGE, f"{edge} is {value!r}. Write seconds, as 12.5 or 0:00:12.5")

@@ -1,0 +1,1 @@
+"""A Sample in, a Sample out. `pipeline.py` lists the steps."""

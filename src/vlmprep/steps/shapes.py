@@ -1,0 +1,197 @@
+"""Choosing the sizes and frames that a sample is stored with. No pixels here."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from vlmprep.core.conversation import Conversation
+from vlmprep.core.problems import Problem, Verdict, problems_in
+from vlmprep.core.sample import BadRow, Clip, Reason, Repair
+from vlmprep.media.clip_index import ClipIndex
+from vlmprep.media.frame_choice import choose_frames
+from vlmprep.models.counts.costs import Costs
+from vlmprep.models.counts.facts import ImageFacts, Media, Samples, TextCounts, VideoFacts, pack_times
+from vlmprep.models.counts.resize import size_within
+from vlmprep.models.counts.thinning import evenly_spread, frames_to_train_on
+from vlmprep.models.fitting import Fitted, fit_conversation
+from vlmprep.models.target import Target
+from vlmprep.options.budget import Budget
+from vlmprep.options.groups import SampleOptions
+
+
+@dataclass(frozen=True)
+class Span:
+    """The part of a clip that a row is about."""
+
+    index: ClipIndex
+    start: float
+    end: float
+
+    @classmethod
+    def of(cls, clip: Clip, index: ClipIndex) -> "Span":
+        start = clip.start_seconds or 0.0
+        end = index.duration if clip.end_seconds is None else min(clip.end_seconds, index.duration)
+        if start >= end:
+            asked = f"{start:g} s to {'the end' if clip.end_seconds is None else f'{clip.end_seconds:g} s'}"
+            raise BadRow(Reason.BAD_TIME_RANGE, f"{asked} is no part of a clip of {index.duration:.3f} s")
+        return cls(index, start, end)
+
+
+class Choice(NamedTuple):
+    """The frames that are stored of one clip."""
+
+    numbers: list[int]
+    timestamps: list[float]
+    width: int
+    height: int
+
+    def facts(self) -> VideoFacts:
+        return VideoFacts(
+            self.width, self.height, len(self.numbers), len(self.numbers), pack_times(self.timestamps)
+        )
+
+    def within(self, width: int, height: int, frames: int) -> "Choice":
+        kept = evenly_spread(len(self.numbers), frames)
+        return Choice([self.numbers[at] for at in kept], [self.timestamps[at] for at in kept], width, height)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A sample as it would be stored."""
+
+    conversation: Conversation
+    images: list[ImageFacts]
+    videos: list[Choice]
+    repairs: list[Repair] = field(default_factory=list)
+    counts: TextCounts | None = None
+
+
+class Fitter:
+    def __init__(self, target: Target, settings: SampleOptions) -> None:
+        self._target, self._settings = target, settings
+        self._budget = target.applicable(Budget.among(vars(settings)))
+        self._frame_cap = cache(self._default_frame_cap)
+        self.trained_size = lru_cache(4096)(self._trained_size)
+        self.box_grid = lru_cache(4096)(self._box_grid)
+
+    def shape(self, conversation: Conversation, images: list[ImageFacts], spans: list[Span]) -> Shape:
+        """Raises BadRow for a sample that `--over-budget` says to leave out."""
+        mode = self._settings.over_budget
+        whole = Shape(conversation, images, list(map(self._choose, spans)))
+        if mode == "keep" and (not spans or spans[0].index.frozen):
+            return whole
+        loads_fitted = self._target.rules.fits_samples
+        fitted = self._fit(whole, entirely=mode == "fit" or loads_fitted)
+        if mode != "keep":
+            self._require_whole(fitted, is_cut=mode == "drop" and fitted.conversation != conversation)
+        if mode == "fit":
+            return _stored_as(fitted, whole)
+        # Frames that the model would never get are not stored. All else is left to the encoder.
+        if fitted.conversation != conversation or not spans or spans[0].index.frozen:
+            return whole
+        shape = _stored_as(fitted, whole)
+        return replace(
+            shape, images=images, repairs=[r for r in shape.repairs if r is not Repair.IMAGES_SHRUNK]
+        )
+
+    def _fit(self, whole: Shape, entirely: bool) -> Fitted:
+        """Its frames alone, unless `entirely`."""
+        target, videos = self._target, [video.facts() for video in whole.videos]
+        return fit_conversation(
+            whole.conversation,
+            whole.images,
+            videos,
+            target.prompts,
+            target.rules,
+            self._budget if entirely else replace(self._budget, max_num_images=None),
+            shrinks_images=entirely,
+            removes_turns=entirely,
+        )
+
+    def _require_whole(self, fitted: Fitted, is_cut: bool) -> None:
+        rules = self._target.rules
+        costs = rules.costs(fitted.samples, self._budget)
+        outcome = rules.judge(
+            replace(costs, problems=costs.problems | is_cut * Problem.TEXT_CUT.bit), self._budget
+        )
+        if (verdict := Verdict(outcome.verdict[0])) > Verdict.ALTERED:
+            causes = [p.code for p in problems_in(int(outcome.problems[0])) if p.verdict > Verdict.ALTERED]
+            counts = f"{costs.images[0]} images, {costs.visual[0]} visual tokens, {costs.length[0]} in all"
+            raise BadRow(Reason.OVER_BUDGET, f"it would be {verdict.label}: {', '.join(causes)} ({counts})")
+
+    def _choose(self, span: Span) -> Choice:
+        times, patch, most = span.index.times, self._target.family.temporal_patch, self._budget.max_num_frames
+        size = self._frame_size(span.index)
+        if span.index.chosen:
+            # Only a clearly lower rate thins them, since a clip's ends add a frame or two.
+            at_rate = math.ceil(span.index.duration * self._settings.fps)
+            most = min(most or len(times), at_rate if len(times) > 1.25 * at_rate + patch else len(times))
+            is_whole = span.index.frozen and len(times) >= patch
+            numbers = list(range(len(times))) if is_whole else frames_to_train_on(len(times), most, patch)
+            return Choice(numbers, [times[number] for number in numbers], *size)
+        numbers = choose_frames(times, span.start, span.end, self._settings.fps, most, patch)
+        return Choice(numbers, [round(max(times[number] - span.start, 0), 6) for number in numbers], *size)
+
+    def _frame_size(self, index: ClipIndex) -> tuple[int, int]:
+        if index.frozen:
+            return index.width, index.height
+        cap = self._settings.max_frame_pixels or self._frame_cap(index.width, index.height)
+        width, height = size_within(np.array(index.width), np.array(index.height), cap)
+        return int(width), int(height)
+
+    def _default_frame_cap(self, width: int, height: int) -> int:
+        """For a frame above the family's bound, the pixels that the model ends up with."""
+        family = self._target.family
+        if width * height <= family.frame_pixels or not family.own_encoder:
+            return family.frame_pixels
+        within = size_within(np.array(width), np.array(height), family.frame_pixels)
+        sizes = (width, height), map(int, within)
+        tokens = min(self._clip_costs(w, h, family.temporal_patch).visual[0] for w, h in sizes)
+        return min(int(tokens) * family.patch_pixels or family.frame_pixels, family.frame_pixels)
+
+    def _clip_costs(self, width: int, height: int, frames: int) -> Costs:
+        clip = VideoFacts(width, height, frames, frames, pack_times([0] * frames))
+        return self._target.rules.costs(Samples.of([], [clip], TextCounts(video_tags=1)), self._budget)
+
+    def _trained_size(self, width: int, height: int) -> tuple[int, int]:
+        widths, heights = self._target.rules.image_sizes(Media.of([ImageFacts(width, height)]), self._budget)
+        return int(widths[0]), int(heights[0])
+
+    def _box_grid(self, width: int, height: int) -> tuple[int, int]:
+        widths, heights = self._target.rules.box_grids(Media.of([ImageFacts(width, height)]), self._budget)
+        return int(widths[0]), int(heights[0])
+
+    def takes_image(self, width: int, height: int) -> bool:
+        """Whether the trainer can resize an image of this shape."""
+        sample = Samples.of([ImageFacts(width, height)], [], TextCounts(image_tags=1))
+        return (
+            not self._target.rules.costs(sample, self._budget).problems[0] & Problem.EXTREME_ASPECT_RATIO.bit
+        )
+
+    def takes_clip(self, index: ClipIndex) -> bool:
+        costs = self._clip_costs(*self._frame_size(index), max(self._target.family.temporal_patch, 2))
+        return not costs.problems[0] & Problem.EXTREME_ASPECT_RATIO.bit
+
+    def most_frame_pixels(self) -> int:
+        """The pixels of all a clip's frames, if it is long and large."""
+        family, budget = self._target.family, self._budget
+        unfitted = (budget.max_num_frames or 600) * (self._settings.max_frame_pixels or family.frame_pixels)
+        return min(unfitted, (budget.seq_length or unfitted) * family.patch_pixels * family.temporal_patch)
+
+
+def _stored_as(fitted: Fitted, whole: Shape) -> Shape:
+    images = [
+        was._replace(width=w, height=h) for was, (w, h) in zip(whole.images, fitted.images, strict=False)
+    ]
+    clips = [(was, was.within(*now)) for was, now in zip(whole.videos, fitted.videos, strict=False)]
+    changes = {
+        Repair.IMAGES_SHRUNK: images != whole.images[: len(images)],
+        Repair.FRAMES_SHRUNK: any(now[2:] != was[2:] for was, now in clips),
+        Repair.FRAMES_THINNED: any(len(now.numbers) < len(was.numbers) for was, now in clips),
+        Repair.TURNS_REMOVED: fitted.conversation != whole.conversation,
+    }
+    repairs = [repair for repair, made in changes.items() if made]
+    return Shape(fitted.conversation, images, [now for _, now in clips], repairs, fitted.counts)

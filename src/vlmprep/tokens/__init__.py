@@ -1,1 +1,0 @@
-"""What a sample costs, and what the trainer does with it."""
