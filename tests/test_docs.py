@@ -12,7 +12,7 @@ from vlmprep import limits
 from vlmprep.cli.app import app
 from vlmprep.commands.validate.findings import Check
 from vlmprep.core.problems import Problem
-from vlmprep.core.sample import Reason, Repair
+from vlmprep.core.rejects import Reason, Repair
 
 RUN_HERE = [
     page

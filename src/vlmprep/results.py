@@ -32,7 +32,7 @@ class RecipeEncoder(TypedDict):
     causes: list[Cause]
 
 
-class Totals(TypedDict):
+class JobTotals(TypedDict):
     rows: int
     written: dict[str, int]
     rejected: int
@@ -46,7 +46,7 @@ class Totals(TypedDict):
     chunks: int
 
 
-class Conversion(Totals, total=False):
+class Conversion(JobTotals, total=False):
     """`state` says which fields are there. A dry run has only `rows`, `repairs_by_kind` and its own."""
 
     state: Literal[
@@ -83,7 +83,7 @@ class Conversion(Totals, total=False):
     estimated_bytes: int
 
 
-class JobStatus(Totals):
+class JobStatus(JobTotals):
     chunks_done: int
     chunks_missing: str
     rows_planned: int | None

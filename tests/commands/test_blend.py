@@ -118,6 +118,10 @@ def test_token_shares_are_what_energon_draws(parts, tmp_path, model):
     assert tokens[True] / tokens.total() == pytest.approx(0.25, abs=0.05)
 
 
+def test_one_path_is_one_dataset(parts, tmp_path):
+    assert [part["samples"] for part in api.blend(str(parts()[0]), tmp_path / "mix.yaml")["parts"]] == [30]
+
+
 def test_a_blend_may_be_blended(parts, prepare, tmp_path):
     api.blend(parts(), tmp_path / "inner.yaml", weight=[1, 4])
     prepare([row("third")], tmp_path / "third")

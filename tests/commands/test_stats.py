@@ -171,6 +171,6 @@ def test_an_unpublished_or_newer_dataset_is_refused(source, out, prepare):
         api.stats(out)
     prepare()
     manifest = out / "vlmprep/manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     with pytest.raises(UsageError, match="Upgrade vlmprep"):
         api.stats(out)

@@ -10,12 +10,8 @@ from transformers import AutoProcessor
 from tests.factories.videos import number_in
 from tests.support import by_id, shard_bytes
 from vlmprep import UsageError, api
-from vlmprep.commands.convert.plan import ConversionPlan
-from vlmprep.commands.writing.planning import require_same_tools
-from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.format.pickles import dump_media
 from vlmprep.dataset.format.reader import read_samples
-from vlmprep.jobs.plan import load_plan
 from vlmprep.training import ShardDataset
 
 FROZEN = Path(__file__).parents[1] / "data" / "format-1"
@@ -63,14 +59,6 @@ def test_the_other_readers_open_it(dataset):
     assert shard_bytes(dataset) == shard_bytes(FROZEN)
 
 
-def test_a_plan_saved_again_with_todays_settings_keeps_its_finished_chunks(dataset):
-    out = OutputFolder(dataset)
-    before = out.plan.read_text()
-    out.write_json(out.plan, load_plan(out, ConversionPlan).to_json())
-    assert out.plan.read_text() != before
-    assert api.status(dataset)["published"]
-
-
 def test_media_are_still_pickled_to_the_same_bytes():
     frames = by_id(FROZEN)["video"]["videos"]
     assert list(map(number_in, frames[0])) == [0, 12, 25, 37]
@@ -85,9 +73,13 @@ def test_a_later_format_is_refused(dataset):
         api.stats(dataset)
 
 
-def test_a_job_that_it_left_unfinished_is_refused(dataset):
-    (dataset / "vlmprep/receipts/000001.json").unlink()
-    out = OutputFolder(dataset)
-    with pytest.raises(UsageError, match=r"begun by another release.*--overwrite"):
-        require_same_tools(out, load_plan(out, ConversionPlan))
-    assert api.status(dataset)["chunks_missing"] == "1"
+def test_a_finished_job_needs_nothing_and_an_unfinished_one_is_refused(dataset):
+    assert (
+        api.resume(dataset)["written"]
+        == api.finalize(dataset)["written"]
+        == {"train": 4, "val": 1, "test": 0}
+    )
+    (dataset / "vlmprep/manifest.json").unlink()
+    for command in (api.resume, api.finalize, api.status):
+        with pytest.raises(UsageError, match=r"begun by another release.*--overwrite"):
+            command(dataset)

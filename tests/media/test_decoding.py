@@ -11,7 +11,7 @@ import pytest
 from tests.factories.images import decode, jpeg
 from tests.factories.videos import PATCH_COLOUR, X264, clip, colour_in, number_in, numbered, remuxed, silence
 from vlmprep.core.processes import ChildDied
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.media.blob import BlobReader, FileSlice
 from vlmprep.media.clip_reader import ClipReader
 from vlmprep.media.decoder import Decoder, FrameSpec

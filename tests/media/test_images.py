@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.factories.images import decode, encode, jpeg, photo
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.media.image_repair import prepare_image
 from vlmprep.media.images import Depth
 

@@ -13,7 +13,7 @@ from tests.factories.images import jpeg
 from tests.factories.sources import row, write_files, write_jsonl, write_tar, write_zip
 from tests.support import by_id, reasons, rejects, stored
 from vlmprep import UsageError
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.options.groups import ReadingOptions
 from vlmprep.sources.containers import csv_rows, json_rows
 from vlmprep.sources.containers.record import Record

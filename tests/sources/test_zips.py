@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.factories.sources import write_zip
 from vlmprep import UsageError
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.media.blob import open_file, read_all
 from vlmprep.sources.archives.spill import Spill
 from vlmprep.sources.archives.zips import ZipArchive

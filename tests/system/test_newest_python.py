@@ -6,7 +6,7 @@ import pytest
 @pytest.mark.parametrize(
     "tests",
     [
-        ["tests/media", "tests/convert/test_video.py", "tests/sources/test_files_as_saved.py"],
+        ["tests/media", "tests/steps/test_video.py", "tests/sources/test_files_as_saved.py"],
         ["tests/system/test_buckets.py", "-k", "options0 or options1 or (says_the_same and stats)"],
     ],
     ids=["on a disk", "in a bucket"],

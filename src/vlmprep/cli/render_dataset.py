@@ -21,7 +21,7 @@ from vlmprep.core.wording import human_bytes, listed, recipe_encoder_lines
 from vlmprep.options.declaring import flag
 
 if TYPE_CHECKING:
-    from vlmprep.commands.validate.report import Validation
+    from vlmprep.commands.validate.report import ValidationReport
 
 Result = dict[str, Any]
 _POINTS = ("total", "min", "p50", "p90", "p99", "max")
@@ -137,7 +137,7 @@ def _recommendations(result: Result) -> None:
             say("As Megatron-Bridge overrides:", shell_lines([word] for word in choice["overrides"]))
 
 
-def validation(outcome: "Validation") -> None:
+def validation(outcome: "ValidationReport") -> None:
     result, checked = outcome.summary, outcome.summary["checked"]
     say(f"{result['dataset']}: {result['samples']:,} samples", *_heading(result))
     by_code: dict[str, list[Any]] = {}

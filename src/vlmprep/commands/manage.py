@@ -1,16 +1,22 @@
 """The commands that act on a job of any kind."""
 
+import shlex
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from vlmprep.commands.convert.plan import ConversionPlan
 from vlmprep.commands.curate.plan import CurationPlan
+from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.commands.writing.planning import refuse_changed_inputs
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.bucket_folder import output_folder
-from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.format.folder import INFO_FILES, OutputFolder
+from vlmprep.dataset.opening import read_manifest
+from vlmprep.dataset.setup import open_setup
+from vlmprep.dataset.tables import require_shards
 from vlmprep.jobs.claims import with_claim
-from vlmprep.jobs.plan import Plan, load_plan
+from vlmprep.jobs.plan import OtherRelease, load_plan
 from vlmprep.jobs.run import finalize_job, with_task_id
 from vlmprep.jobs.start import go_on
 from vlmprep.jobs.status import job_status
@@ -20,19 +26,50 @@ from vlmprep.options.groups import RunOptions
 from vlmprep.storage.paths import path_of
 
 
-def _open(options: Status) -> tuple[OutputFolder, Plan, RunOptions]:
+def _on_job(
+    act: Callable[[OutputFolder, DatasetPlan, RunOptions], dict[str, Any]], options: Status
+) -> dict[str, Any]:
     out = output_folder(path_of(options.output_dir).absolute())
-    plan: Plan = load_plan(out, ConversionPlan, CurationPlan)
+    try:
+        plan: DatasetPlan = load_plan(out, ConversionPlan, CurationPlan)
+    except OtherRelease:
+        asks_for_work = options.given.get("retry_rejects")
+        if asks_for_work or not (out.manifest.is_file() and (out.meta / INFO_FILES[-1]).is_file()):
+            raise
+        return _finished(out)
     given = {name: value for name, value in options.given.items() if value is not None}
-    return out, plan, RunOptions.among(plan.run | given)
+    return act(out, plan, RunOptions.among(plan.run | given))
+
+
+def _finished(out: OutputFolder) -> dict[str, Any]:
+    """What its manifest says of a dataset whose plan and receipts are another release's."""
+    setup = open_setup(out.root, {})
+    require_shards(setup.selections[0])
+    totals, chunks = read_manifest(out).totals, len(list(out.receipts.glob("*.json")))
+    return vars(totals) | {
+        "state": "published",
+        "published": True,
+        "output_dir": str(out.root),
+        "overrides": [],
+        "chunks": chunks,
+        "chunks_done": chunks,
+        "chunks_missing": "",
+        "rows_planned": totals.rows,
+        "tasks_in_queue": "",
+        "failures": [],
+        "next": f"vlmprep validate {shlex.quote(str(out.root))}",
+    }
 
 
 def status(options: Status) -> dict[str, Any]:
-    return job_status(*_open(options)[:2])
+    return _on_job(lambda out, plan, _: job_status(out, plan), options)
 
 
 def resume(options: Resume) -> dict[str, Any]:
-    out, plan, run = _open(options)
+    return _on_job(_resume, options)
+
+
+def _resume(out: OutputFolder, plan: DatasetPlan, run: RunOptions) -> dict[str, Any]:
     run = with_task_id(run)
     if run.slurm and run.dry_run:
         return show_script(out, run)
@@ -45,5 +82,4 @@ def resume(options: Resume) -> dict[str, Any]:
 
 
 def finalize(options: Finalize) -> dict[str, Any]:
-    out, plan, run = _open(options)
-    return with_claim(out, plan, partial(finalize_job, run=run))
+    return _on_job(lambda out, plan, run: with_claim(out, plan, partial(finalize_job, run=run)), options)

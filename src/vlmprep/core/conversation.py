@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from vlmprep.core.sample import Message
+Message = dict[str, Any]
+"""One turn as it is stored: `role` and `content`, and perhaps reasoning or tool calls."""
 
 ROLES = frozenset({"system", "developer", "user", "assistant", "tool"})
 TAG = re.compile("<(image|video)>")
@@ -18,7 +19,7 @@ REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 """Where a turn may hold its reasoning. Most templates read the first, if any."""
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 
-Part = dict[str, Any]
+ContentPart = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,12 @@ class Conversation:
     messages: list[Message]
     tools: list[dict[str, Any]] | None = None
 
+    def texts(self) -> list[str]:
+        return [text_of(turn["content"]) for turn in self.messages]
+
     def all_text(self) -> str:
         """All that a template might print of it, in no particular form."""
-        texts = [text_of(turn["content"]) for turn in self.messages]
+        texts = self.texts()
         if self.tools or any(len(turn) > 2 or not isinstance(turn["content"], str) for turn in self.messages):
             texts += strings_in([self.messages, self.tools])
         return "\n".join(texts)
@@ -64,7 +68,7 @@ def _message(turn: Any) -> Message:
     return rest | {"role": _SHAREGPT_ROLES.get(role, role), "content": turn.get("value", "")}
 
 
-def parts_of(content: Any) -> list[Part]:
+def parts_of(content: Any) -> list[ContentPart]:
     """A turn's content as typed parts, in the order written. Tags count only in a plain string."""
     if isinstance(content, list):
         return [part for part in content if isinstance(part, dict)]
@@ -92,7 +96,7 @@ def tags_as_text(text: str) -> str:
     return TAG.sub(r"<\1 >", text)
 
 
-def is_media(part: Part) -> bool:
+def is_media(part: ContentPart) -> bool:
     return part.get("type") in ("image", "video")
 
 
@@ -102,17 +106,17 @@ def text_of(content: Any) -> str:
     return "".join(part["text"] for part in parts_of(content) if isinstance(part.get("text"), str))
 
 
-def largest_written(messages: list[Message]) -> tuple[int, int]:
+def largest_written(texts: Iterable[str]) -> tuple[int, int]:
     """The largest x and y of the boxes and points that the text spells out. Zeros if it has none."""
     corners = [(0, 0)]
-    for text in (text_of(turn["content"]) for turn in messages):
+    for text in texts:
         if "[" in text or "(" in text:
             corners += [(int(box[2]), int(box[3])) for box in WRITTEN_BOX.findall(text)]
             corners += [(int(x), int(y)) for x, y in _WRITTEN_POINT.findall(text)]
     return max(x for x, _ in corners), max(y for _, y in corners)
 
 
-def plain_content(content: Any) -> str | list[Part]:
+def plain_content(content: Any) -> str | list[ContentPart]:
     """Only text and bare tags, so that a part's own options and addresses have no effect."""
     if isinstance(content, str) and not TAG.search(content):
         return content

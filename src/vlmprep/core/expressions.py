@@ -11,7 +11,7 @@ from jinja2 import meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 
 Fields = Mapping[str, Any]
 _WHOLE_ROW = "row"

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from vlmprep.core.conversation import is_media, parts_of, text_of
+from vlmprep.core.conversation import Message, is_media, parts_of, text_of
 from vlmprep.core.problems import Problem
-from vlmprep.core.sample import Message
 
 CODE = r"```.*?```|`[^`\n]*`"
 NUMBERED_TAG = re.compile(r"<image[ _]?(\d{1,4})>")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum, IntEnum
+from functools import cache
 
 
 class Verdict(IntEnum):
@@ -30,7 +31,7 @@ _OWN_ENCODER = "Train with --encoder vlmprep, the default for Qwen."
 
 
 class Problem(Enum):
-    """Sets of problems are bit masks, and are stored: a bit's number is part of the format."""
+    """A set of them is an integer of any size. Tables hold their codes; format 1 held the bits."""
 
     # fmt: off
     MISSING_MEMBER = 0, _DROPPED, "A member that dataset.yaml maps is missing.", (
@@ -160,3 +161,13 @@ def mask_of(problems: Iterable[Problem]) -> int:
 def fitted_by(repairs: object) -> int:
     """The problems that a stored sample has from its repairs. Another tool's meta.json may hold anything."""
     return mask_of(p for p in FITTING if p.code in repairs) if repairs and isinstance(repairs, list) else 0
+
+
+@cache
+def codes_of(mask: int) -> str:
+    return " ".join(problem.code for problem in problems_in(mask))
+
+
+@cache
+def mask_named(codes: str) -> int:
+    return mask_of(Problem[code.upper()] for code in codes.split())

@@ -1,14 +1,12 @@
-"""The vocabulary: a row as its source gives it, and the sample or reject that it becomes."""
+"""The one form of a sample between a source and a shard: turns, whose parts are text and media."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
+
+from vlmprep.core.conversation import Conversation, Message
 
 SPLITS = ("train", "val", "test")
-
-Message = dict[str, Any]
-"""One turn: `role` and `content`, and for tool use also `tool_calls`, `tool_call_id` or `name`."""
 
 MediaRef = str | bytes
 """A path under a media root, or the content of the file."""
@@ -21,7 +19,7 @@ def readable(name: str) -> str:
 
 @dataclass(frozen=True)
 class StoredFrames:
-    """What a dataset says of frames that it has chosen from a clip already."""
+    """What a dataset says of the frames that it holds of a clip. Times are seconds from `start_seconds`."""
 
     timestamps: tuple[float, ...] | None = None
     clip: str = ""
@@ -58,28 +56,6 @@ class Box:
     """What stands for a whole side, where the numbers are not pixels."""
 
 
-@dataclass
-class Row:
-    """A conversation and the media that its `<image>` and `<video>` tags stand for."""
-
-    messages: list[Message]
-    images: Sequence[MediaRef] = ()
-    clips: Sequence[Clip] = ()
-    tools: list[dict[str, Any]] | None = None
-    split: str | None = None
-    subset: str | None = None
-    """Both are the source's own names. None leaves it to the row's file."""
-    marked: Sequence[Box | str] = ()
-    """The boxes, and the names of objects, that marks in the text stand for until the target spells them."""
-    repairs: Sequence[str] = ()
-    """Those made while it was read."""
-
-    def references(self) -> list[MediaRef]:
-        """Every image, clip and listed frame."""
-        sources = (clip.source if isinstance(clip.source, tuple) else (clip.source,) for clip in self.clips)
-        return [*self.images, *(reference for source in sources for reference in source)]
-
-
 @dataclass(frozen=True)
 class Origin:
     """Where a row stands in its source."""
@@ -101,134 +77,82 @@ class Picture:
     height: int
 
 
-@dataclass
+@dataclass(eq=False)
+class Image:
+    source: MediaRef
+    picture: Picture = Picture(b"", 0, 0)
+    """Empty until it is loaded."""
+    box_grid: tuple[int, int] | None = None
+    """If it has boxes, the width and height that their numbers count in."""
+    tag: ClassVar[str] = "<image>"
+
+
+@dataclass(eq=False)
 class Video:
-    """JPEG frames of one size. Timestamps are seconds from `start_seconds`."""
+    source: Clip
+    frames: Sequence[bytes] = ()
+    """JPEG frames of one size, once it is decoded."""
+    size: tuple[int, int] = 0, 0
+    timing: StoredFrames = StoredFrames()
+    tag: ClassVar[str] = "<video>"
 
-    frames: list[bytes]
-    timestamps: list[float] | None
-    clip: str
-    start_seconds: float
-    duration: float | None
-    source_fps: float | None
+
+Part = str | Image | Video
 
 
 @dataclass
+class Turn:
+    role: str
+    parts: list[Part]
+    fields: dict[str, Any] = field(default_factory=dict)
+    """Reasoning, tool calls and the like, as a chat template names them."""
+
+    @property
+    def text(self) -> str:
+        """With a tag for each medium, as it is stored."""
+        return "".join([part if isinstance(part, str) else part.tag for part in self.parts])
+
+    def to_message(self) -> Message:
+        return {"role": self.role, "content": self.text, **self.fields}
+
+
+@dataclass(kw_only=True)
 class Sample:
-    id: str | None
-    origin: Origin
-    messages: list[Message]
-    images: list[Picture] = field(default_factory=list)
-    videos: list[Video] = field(default_factory=list)
-    tools: list[dict[str, Any]] | None = None
-    repairs: list[str] = field(default_factory=list)
-    box_grids: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """For each image that has boxes, the width and height that their numbers count in."""
-
-
-class Reason(StrEnum):
-    """Why a row was rejected."""
-
-    MALFORMED_ROW = "malformed_row"
-    OVER_LIMIT = "over_limit"
-    MISSING_MEDIA = "missing_media"
-    UNSAFE_PATH = "unsafe_path"
-    REMOTE_MEDIA = "remote_media"
-    BROKEN_IMAGE = "broken_image"
-    BROKEN_VIDEO = "broken_video"
-    DECODE_TIMEOUT = "decode_timeout"
-    DECODER_CRASH = "decoder_crash"
-    BAD_TIME_RANGE = "bad_time_range"
-    MORE_TAGS_THAN_MEDIA = "more_tags_than_media"
-    MISPLACED_TAG = "misplaced_tag"
-    UNKNOWN_ROLE = "unknown_role"
-    NO_ANSWER = "no_answer"
-    CONTROL_TOKEN = "control_token"
-    OVER_BUDGET = "over_budget"
-    UNFILLED_PLACEHOLDER = "unfilled_placeholder"
-    AUDIO_NOT_STORED = "audio_not_stored"
-    EMPTY_QUESTION = "empty_question"
-    ANSWER_BEFORE_QUESTION = "answer_before_question"
-    BAD_CHOICE = "bad_choice"
-    BAD_BOX = "bad_box"
-    EXPRESSION_FAILED = "expression_failed"
-    MAP_FAILED = "map_failed"
-
-
-MEDIA_REASONS = frozenset(
-    {
-        Reason.MISSING_MEDIA,
-        Reason.BROKEN_IMAGE,
-        Reason.BROKEN_VIDEO,
-        Reason.DECODE_TIMEOUT,
-        Reason.DECODER_CRASH,
-    }
-)
-"""Rejects that restoring or replacing a media file can cure."""
-
-
-class Repair(StrEnum):
-    """What was changed in a row, or is worth knowing about it."""
-
-    TAGS_PREPENDED = "tags_prepended"
-    IMAGE_TAG_FOR_VIDEO = "image_tag_for_video"
-    NUMBERED_TAGS_BOUND = "numbered_tags_bound"
-    BOXES_FILLED = "boxes_filled"
-    TEXT_TAG_ESCAPED = "text_tag_escaped"
-    LEADING_NEWLINE_STRIPPED = "leading_newline_stripped"
-    REASONING_MOVED = "reasoning_moved"
-    TOOL_ARGUMENTS_PARSED = "tool_arguments_parsed"
-    EXIF_ORIENTATION_APPLIED = "exif_orientation_applied"
-    TRANSPARENCY_ON_WHITE = "transparency_on_white"
-    SCALED_TO_8_BIT = "scaled_to_8_bit"
-    ASPECT_RATIO_PADDED = "aspect_ratio_padded"
-    METADATA_REMOVED = "metadata_removed"
-    FIRST_FRAME_TAKEN = "first_frame_taken"
-    IMAGES_SHRUNK = "images_shrunk"
-    FRAMES_SHRUNK = "frames_shrunk"
-    FRAMES_THINNED = "frames_thinned"
-    TURNS_REMOVED = "turns_removed"
-    HDR_NOT_TONE_MAPPED = "hdr_not_tone_mapped"
-    PIXEL_BOXES_MAY_BE_STALE = "pixel_boxes_may_be_stale"
-
-
-class BadRow(Exception):
-    """This row can't be saved. Any other exception means a broken environment, and fails the chunk."""
-
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(reason, detail)
-        self.reason = reason
-        self.detail = detail
-
-    def about(self, name: str) -> "BadRow":
-        """The same fault, naming the file that has it."""
-        return BadRow(self.reason, f"{name}: {self.detail}")
-
-
-@dataclass(frozen=True)
-class Removed:
-    """A stored sample that a curated dataset lacks."""
-
     key: str
     id: str | None
-    reason: str
-    detail: str
-    twin: str | None = None
-    reject: "Reject | None" = None
-    """Set if it could not be saved, and None if the user asked to leave it out."""
-
-    def to_json(self) -> dict[str, Any]:
-        detail = readable(self.detail[:2000])
-        return {"key": self.key, "id": self.id, "reason": self.reason, "detail": detail, "twin": self.twin}
-
-
-@dataclass(frozen=True)
-class Reject:
-    id: str | None
     origin: Origin
-    reason: Reason
-    detail: str
+    subset: str
+    split: str
+    turns: list[Turn]
+    tools: list[dict[str, Any]] | None = None
+    repairs: list[str] = field(default_factory=list)
+    earlier_repairs: list[str] = field(default_factory=list)
+    """Those of a sample that has been stored before."""
+    marked: Sequence[Box | str] = ()
+    """The boxes, and the names of objects, that marks in the text stand for until the target spells them."""
+    places: int = 0
+    """Which of its source's media places its references are in."""
+    first_clip: int | None = None
+    """A hash that is the same for the samples that start with the same clip."""
+    draw: int | None = None
+    """The hash by which it may be drawn for val. None if its split is settled."""
+    links: list[int] = field(default_factory=list)
+    """Hashes of its pictures and clips. Samples that have one in common are drawn together."""
 
-    def to_json(self) -> dict[str, Any]:
-        detail = readable(self.detail[:2000])
-        return {"id": self.id, "source": self.origin.to_json(), "reason": self.reason, "detail": detail}
+    @property
+    def images(self) -> list[Image]:
+        return [part for turn in self.turns for part in turn.parts if type(part) is Image]
+
+    @property
+    def videos(self) -> list[Video]:
+        return [part for turn in self.turns for part in turn.parts if type(part) is Video]
+
+    def conversation(self) -> Conversation:
+        return Conversation([turn.to_message() for turn in self.turns], self.tools)
+
+    def repaired(self, *repairs: str) -> None:
+        self.repairs += [each for each in dict.fromkeys(repairs) if each not in self.repairs]
+
+    @property
+    def all_repairs(self) -> list[str]:
+        return list(dict.fromkeys(self.earlier_repairs + self.repairs))

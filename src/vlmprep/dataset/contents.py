@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from vlmprep.core.conversation import Conversation
 from vlmprep.core.problems import Problem, fitted_by
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.format.codec import (
     StoredChat,
     box_grid,

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vlmprep.core.arrays import Ints, distinct
+from vlmprep.core.arrays import Ints
 from vlmprep.core.problems import Verdict, problems_in
 from vlmprep.dataset.contents import Contents, read_contents
 from vlmprep.dataset.format.reader import read_sample_at
@@ -54,8 +54,8 @@ class Judged:
         )
 
     def per_sample(self) -> pa.Table:
-        masks, kind = distinct(self.outcomes.problems)
-        codes = [[problem.code for problem in problems_in(mask)] for mask in masks.tolist()]
+        masks, kind = self.outcomes.problems.distinct()
+        codes = [[problem.code for problem in problems_in(mask)] for mask in masks]
         undefined = ~self.outcomes.countable
         return pa.table(
             {

@@ -16,6 +16,8 @@ from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.bucket_folder import output_folder
 from vlmprep.dataset.format.checksums import without_checksum
 from vlmprep.dataset.format.folder import FORMAT_VERSION, INFO_FILES, OutputFolder
+from vlmprep.dataset.format.manifest import Manifest
+from vlmprep.dataset.format.writer import ShardRecord
 from vlmprep.storage.paths import is_remote, path_of
 
 METADATASET_FILE = "metadataset.yaml"
@@ -47,18 +49,17 @@ def how_to_rebuild(out: OutputFolder) -> str:
     )
 
 
-def read_manifest(out: OutputFolder) -> dict[str, Any]:
+def read_manifest(out: OutputFolder) -> Manifest:
+    import msgspec  # A trainer imports this module, and may lack it.
+
     manifest = read_mapping(out.manifest, fix := how_to_rebuild(out))
     if isinstance(stated := manifest.get("format"), int) and stated > FORMAT_VERSION:
         raise UsageError(
             f"{out.root} has format {stated}, and this one reads {FORMAT_VERSION}. Upgrade vlmprep."
         )
     try:
-        for name in ("format", "settings", "target", "budget", "counts_key", "totals", "shards"):
-            if name not in manifest:
-                raise ValueError(f"it has no {name}")
-        return without_checksum(manifest)
-    except ValueError as error:
+        return msgspec.convert(without_checksum(manifest), Manifest, strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
         raise BrokenMetadata(f"{out.manifest} is damaged: {error}. {fix}.") from error
 
 
@@ -124,8 +125,13 @@ class Dataset:
         )
 
     @cached_property
-    def manifest(self) -> dict[str, Any] | None:
+    def manifest(self) -> Manifest | None:
         return read_manifest(self.folder) if self.folder.manifest.is_file() else None
+
+    @cached_property
+    def written(self) -> dict[str, ShardRecord]:
+        """The shards that vlmprep wrote, by name."""
+        return {shard.name: shard for shard in self.manifest.shards} if self.manifest else {}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmprep.core.errors import UsageError
+from vlmprep.dataset.format.manifest import Manifest, RememberedTarget
 from vlmprep.dataset.opening import METADATASET_FILE, BrokenMetadata, Dataset, Selection, open_datasets
 from vlmprep.models.defaults import default_limits, encoder_for
 from vlmprep.models.families.family import Family
@@ -87,24 +88,25 @@ def setup_of(path: Path, selections: list[Selection], overrides: dict[str, Any])
         return values[0] if values else None
 
     recipe = find_recipe(overrides["recipe"]) if overrides.get("recipe") else None
-    targets = [_manifest(dataset)["target"] for dataset in own]
+    manifests = [dataset.manifest for dataset in own if dataset.manifest]
+    targets = [manifest.target for manifest in manifests]
     if overrides.get("model") or not own:
         spec = find_target(str(overrides.get("model") or (recipe.model if recipe else DEFAULT_MODEL)))
     else:
-        agreed("model", list(map(_processor_identity, own)), [target["model"] for target in targets])
-        model = targets[0]["model"]
-        spec = TargetSpec(model, own[0].folder.processor) if targets[0]["processor"] else find_target(model)
+        agreed("model", list(map(_processor_identity, own, targets)), [target.model for target in targets])
+        model = targets[0].model
+        spec = TargetSpec(model, own[0].folder.processor) if targets[0].processor else find_target(model)
     family = type(Target(spec).family)
-    if not recipe and len(names := {each.get("recipe") for each in targets}) == 1 and (name := names.pop()):
+    if not recipe and len(names := {each.recipe for each in targets}) == 1 and (name := names.pop()):
         recipe = earlier if (earlier := find_recipe(name)).trains(family) else None
 
-    remembered = [_remembered(_manifest(dataset), family) for dataset in own]
+    remembered = [_remembered(manifest, family) for manifest in manifests]
     if not (encoder := overrides.get("encoder")):
         chosen = [each["encoder"] for each in remembered]
         agreed("encoder", [encoder_for(family, spec.model, name, recipe) for name in chosen])
         encoder = next(filter(None, chosen), None)
     transformers = overrides.get("transformers_version") or agreed(
-        "transformers_version", [target.get("transformers_version") for target in targets]
+        "transformers_version", [target.transformers_version for target in targets]
     )
     recipe_name = recipe.name if recipe else None
     target = Target(replace(spec, encoder=encoder, transformers=transformers, recipe=recipe_name))
@@ -119,12 +121,12 @@ def setup_of(path: Path, selections: list[Selection], overrides: dict[str, Any])
     return Setup(path, selections, target, Budget.among(defaults | limits), chosen_limits)
 
 
-def _remembered(manifest: dict[str, Any], family: type[Family]) -> dict[str, Any]:
+def _remembered(manifest: Manifest, family: type[Family]) -> dict[str, Any]:
     """The `encoder` that its user chose, if that can train `family`, and the limits that hold under any."""
-    encoder, budget = manifest["target"]["encoder"], manifest["budget"]
-    if (chosen := manifest.get("chosen_limits")) is None:
-        # Releases that did not note the user's choices had Bridge's encoders and limits as their defaults.
-        recipe = find_recipe(name) if (name := manifest["target"].get("recipe")) else None
+    encoder, budget = manifest.target.encoder, manifest.budget
+    if (chosen := manifest.chosen_limits) is None:
+        # Format 1 had Bridge's encoders and limits as their defaults.
+        recipe = find_recipe(name) if (name := manifest.target.recipe) else None
         usual = BridgeQwen.default_limits | (recipe.limits if recipe else {})
         chosen = [name for name in ENCODERS_LIMITS if budget[name] != usual[name]]
         encoder = None if encoder == (recipe.encoder if recipe else family.trainers_encoder()) else encoder
@@ -133,14 +135,7 @@ def _remembered(manifest: dict[str, Any], family: type[Family]) -> dict[str, Any
     return limits | {"encoder": encoder if is_usable else None}
 
 
-def _manifest(dataset: Dataset) -> dict[str, Any]:
-    return dataset.manifest or {}
-
-
-def _processor_identity(dataset: Dataset) -> str:
-    target = _manifest(dataset)["target"]
+def _processor_identity(dataset: Dataset, target: RememberedTarget) -> str:
     return (
-        fingerprint(ProcessorFiles(dataset.folder.processor).contents())
-        if target["processor"]
-        else str(target["model"])
+        fingerprint(ProcessorFiles(dataset.folder.processor).contents()) if target.processor else target.model
     )

@@ -19,7 +19,14 @@ from vlmprep.dataset.opening import BrokenMetadata, Dataset, Selection, how_to_r
 from vlmprep.dataset.scan import ScanJob, scan_all
 from vlmprep.dataset.setup import Setup
 from vlmprep.media.images import Depth
-from vlmprep.models.counts.fact_tables import COUNTS_SCHEMA, rows_table, side_by_side
+from vlmprep.models.counts.fact_tables import (
+    COUNTS_SCHEMA,
+    as_codes,
+    problems_of,
+    rows_table,
+    side_by_side,
+    with_named_problems,
+)
 from vlmprep.models.target import Target
 from vlmprep.storage.paths import file_sizes
 
@@ -34,31 +41,26 @@ def read_own_table(out: OutputFolder, columns: list[str] | None = None) -> pa.Ta
     manifest, data = read_manifest(out), out.samples.read_bytes()
     digest = xxhash.xxh3_64_hexdigest(data)
     with suppress(pa.ArrowException, OSError):
-        if manifest.get("files", {}).get(out.samples.name, digest) == digest:
+        if manifest.files.get(out.samples.name, digest) == digest:
             table = pq.ParquetFile(pa.BufferReader(data)).read(columns)
-            if len(table) == sum(shard["samples"] for shard in manifest["shards"]):
-                return table
+            if len(table) == sum(shard.samples for shard in manifest.shards):
+                return with_named_problems(table)
     fix = how_to_rebuild(out) if out.plan.exists() else "Delete it, and the shards are read in its place"
     raise BrokenMetadata(f"{out.samples} is damaged. {fix}.")
 
 
-def _lists_only_own_shards(selection: Selection) -> bool:
-    written = {shard["name"] for shard in (selection.dataset.manifest or {})["shards"]}
-    return all(name in written for name, _ in selection.shards())
-
-
-def _require_shards(selection: Selection) -> None:
+def require_shards(selection: Selection) -> None:
     """The table says nothing of what has become of the shards since."""
     dataset = selection.dataset
-    written = {shard["name"]: shard for shard in (dataset.manifest or {})["shards"]}
+    written = dataset.written
     sizes = file_sizes(dataset.root, [name for name, _ in selection.shards()])
     for name, _ in selection.shards():
         path = dataset.root / name
         if (size := sizes.get(name)) is None:
             fault = "is missing"
-        elif size != written[name]["bytes"]:
-            fault = f"has {size:,} bytes, and was written with {written[name]['bytes']:,}"
-        elif dataset.shard_counts.get(name) != written[name]["samples"]:
+        elif size != written[name].bytes:
+            fault = f"has {size:,} bytes, and was written with {written[name].bytes:,}"
+        elif dataset.shard_counts.get(name) != written[name].samples:
             raise BrokenMetadata(
                 f"{dataset.info_files[-1]} is wrong about {name}. {how_to_rebuild(dataset.folder)}."
             )
@@ -107,13 +109,14 @@ def joined(tables: list[pa.Table]) -> pa.Table:
 
 def has_own_table(selection: Selection) -> bool:
     dataset = selection.dataset
-    return bool(dataset.manifest) and dataset.folder.samples.is_file() and _lists_only_own_shards(selection)
+    is_all_own = dataset.manifest and all(name in dataset.written for name, _ in selection.shards())
+    return bool(is_all_own) and dataset.folder.samples.is_file()
 
 
 def table_of_selection(selection: Selection, target: Target, workers: int | None) -> pa.Table:
     require_chatml(dataset := selection.dataset)
     if has_own_table(selection):
-        _require_shards(selection)
+        require_shards(selection)
         table = _selected(_own_table(dataset, target, workers), selection)
     else:
         table = scanned(dataset, scan_jobs(selection, target, Depth.HEADER), workers)
@@ -146,8 +149,8 @@ def scanned(dataset: Dataset, jobs: list[ScanJob], workers: int | None) -> pa.Ta
 
 def _selected(table: pa.Table, selection: Selection) -> pa.Table:
     """The samples that split.yaml, or a metadataset, uses now, under the splits that it uses them as."""
-    listed, manifest = selection.shards(), selection.dataset.manifest or {}
-    if sorted(listed) == sorted((shard["name"], shard["split"]) for shard in manifest["shards"]):
+    listed = selection.shards()
+    if sorted(listed) == sorted((name, shard.split) for name, shard in selection.dataset.written.items()):
         return table
     parts = [table.slice(0, 0)]
     for split in dict.fromkeys(split for _, split in listed):
@@ -161,16 +164,16 @@ def _selected(table: pa.Table, selection: Selection) -> pa.Table:
 
 
 def _own_table(dataset: Dataset, target: Target, workers: int | None) -> pa.Table:
-    table, manifest = read_own_table(dataset.folder), dataset.manifest or {}
-    if manifest["counts_key"] == target.counts_key:
+    table = read_own_table(dataset.folder)
+    if dataset.manifest and dataset.manifest.counts_key == target.counts_key:
         return table
-    shards = xxhash.xxh3_64_hexdigest("".join(shard["xxh3_128"] for shard in manifest["shards"]).encode())
+    shards = xxhash.xxh3_64_hexdigest("".join(shard.xxh3_128 for shard in dataset.written.values()).encode())
     cache = dataset.folder.counts / f"{target.counts_key}-{shards}.parquet"
     with suppress(OSError, pa.ArrowException):
         return side_by_side(table, read_parquet(cache))
     log.info("Counting the text for this tokenizer, template and encoder.")
     fields = dataset.field_map if target.counts_include_media else {"conversation": "json"}
-    names = sorted(shard["name"] for shard in manifest["shards"])
+    names = sorted(dataset.written)
     jobs = [ScanJob(dataset.root, name, "", fields, target.spec, Depth.HEADER) for name in names]
     found = scanned(dataset, jobs, workers).select([*COUNTS_SCHEMA.names, "media_problems"])
     if len(found) != len(table):
@@ -179,11 +182,9 @@ def _own_table(dataset: Dataset, target: Target, workers: int | None) -> pa.Tabl
         )
     order = pc.sort_indices(table, [("shard", "ascending"), ("offset", "ascending")])
     counts = found.take(pc.sort_indices(order))
-    # Only its shards say which samples an earlier release has fitted.
-    fitted = pc.bit_wise_and(counts["media_problems"], mask_of(FITTING))
-    counts = side_by_side(
-        counts, pa.table({"media_problems": pc.bit_wise_or(table["media_problems"], fitted)})
-    )
+    # In format 1, only the shards say which samples were fitted.
+    problems = problems_of(table["media_problems"]) | problems_of(counts["media_problems"]) & mask_of(FITTING)
+    counts = side_by_side(counts, pa.table({"media_problems": as_codes(problems)}))
     with (
         suppress(OSError, StorageError),
         dataset.folder.replacing(cache) as file,

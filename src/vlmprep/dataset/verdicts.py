@@ -17,8 +17,8 @@ from vlmprep.options.groups import ENCODERS_LIMITS
 
 def causes(outcomes: Outcomes, rules: Rules) -> Iterator[tuple[Problem, Verdict, Ints]]:
     """Each problem that occurs, with what it does to a sample, and the samples that have it."""
-    for problem in problems_in(int(np.bitwise_or.reduce(outcomes.problems, initial=0))):
-        rows = np.flatnonzero(outcomes.problems & problem.bit)
+    for problem in problems_in(outcomes.problems.union()):
+        rows = np.flatnonzero(outcomes.problems.has(problem.bit))
         # A sample that the trainer stops at has no other problem listed.
         stopped = Verdict(outcomes.verdict[rows[0]])
         yield problem, stopped if stopped >= Verdict.DROPPED else rules.verdict_of(problem), rows

@@ -6,7 +6,7 @@ import pyarrow as pa
 from vlmprep.core.arrays import Bools
 from vlmprep.core.errors import UsageError
 from vlmprep.core.expressions import Condition
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.fetching import SampleFetcher
 from vlmprep.dataset.judged import Judged
 

@@ -29,7 +29,7 @@ def with_claim(out: OutputFolder, plan: Plan, work: Callable[[OutputFolder, Plan
                     f"Another job has taken the place of this one in {out.root}, so this one has stopped. "
                     "Give each job its own --output-dir."
                 )
-            if stored.get("clears", False) != plan.clears:
+            if stored["clears"] != plan.clears:
                 plan = replace(plan, clears=not plan.clears)
                 continue
             try:

@@ -1,16 +1,11 @@
-"""Telling whether a job's input files, or the codecs that shape its output, have changed."""
+"""Telling whether a job's input files have changed."""
 
 from functools import lru_cache
-from importlib.metadata import version
 
 import xxhash
 
 from vlmprep.dataset.format.reader import read_bytes_at
 from vlmprep.storage.paths import path_of
-
-
-def codec_versions() -> dict[str, str]:
-    return {name: version(name) for name in ("av", "pillow", "simplejpeg")}
 
 
 def archive_mark(path: str) -> str:

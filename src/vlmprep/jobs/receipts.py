@@ -2,19 +2,16 @@
 
 import json
 import socket
-from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
+import msgspec
 import xxhash
 
 from vlmprep.core.errors import StorageError
 from vlmprep.dataset.format.checksums import file_digest, with_checksum, without_checksum
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.dataset.format.writer import ShardRecord
-from vlmprep.dataset.tables import read_parquet
 from vlmprep.jobs.fingerprints import archive_mark
 from vlmprep.jobs.plan import Plan, Receipt
 from vlmprep.storage.paths import each_at, file_sizes, path_of
@@ -26,7 +23,10 @@ def chunk_file(out: OutputFolder, chunk: int, suffix: str) -> Path:
 
 def write_receipt(out: OutputFolder, receipt: Receipt) -> None:
     out.sync(out.root)
-    out.write(chunk_file(out, receipt.chunk, "json"), json.dumps(with_checksum(asdict(receipt))).encode())
+    out.write(
+        chunk_file(out, receipt.chunk, "json"),
+        json.dumps(with_checksum(msgspec.to_builtins(receipt))).encode(),
+    )
     out.remove(failure_file(out, receipt.chunk))
 
 
@@ -38,26 +38,12 @@ def write_chunk_file(out: OutputFolder, receipt: Receipt, suffix: str, data: byt
 def _read_receipt(out: OutputFolder, plan: Plan, chunk: int) -> Receipt | None:
     try:
         value = without_checksum(json.loads(chunk_file(out, chunk, "json").read_bytes()))
-        # The first release had its notes among the other fields.
-        notes = {name: value.pop(name) for name in list(value) if name not in Receipt.__dataclass_fields__}
-        value["shards"] = [ShardRecord(*shard) for shard in value["shards"]]
-        receipt = Receipt(**value)
-        receipt.notes |= notes
-    except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+        receipt = msgspec.convert(value, Receipt)
+    except (FileNotFoundError, ValueError, AttributeError, msgspec.ValidationError):
         return None
-    is_ours = (receipt.plan, receipt.chunk) == (plan.identity, chunk)
-    return receipt if is_ours and _has_files(out, receipt) else None
-
-
-def _has_files(out: OutputFolder, receipt: Receipt) -> bool:
-    file_of = partial(chunk_file, out, receipt.chunk)
-    if receipt.files:
-        return all(file_digest(file_of(suffix)) == digest for suffix, digest in receipt.files.items())
-    try:  # The first release kept no digests.
-        rejects = file_of("rejects.jsonl").read_bytes().count(b"\n") if receipt.rejects else 0
-        return bool(len(read_parquet(file_of("parquet"))) + rejects == receipt.rows)
-    except (OSError, pa.ArrowException):
-        return False
+    is_ours = (receipt.plan, receipt.chunk) == (plan.identity, chunk) and receipt.files
+    digests = (file_digest(chunk_file(out, chunk, suffix)) == own for suffix, own in receipt.files.items())
+    return receipt if is_ours and all(digests) else None
 
 
 def finished_chunks(out: OutputFolder, plan: Plan, chunks: list[int] | None = None) -> dict[int, Receipt]:

@@ -9,26 +9,17 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from vlmprep.commands.writing.chunk import ChunkRunner
-from vlmprep.commands.writing.planning import provide_processor, require_same_tools
-from vlmprep.commands.writing.publish import is_published, publish, tidy_up, totals, write_rejects
-from vlmprep.commands.writing.resplit import misplaced, resplit
-from vlmprep.commands.writing.summary import summarize
-from vlmprep.core.errors import StorageError, TooManyRejects, UsageError, VlmprepError, explain
+from vlmprep.core.errors import StorageError, UsageError, VlmprepError, explain
 from vlmprep.core.processes import allotted_cpus, run_all
 from vlmprep.core.progress import progress
-from vlmprep.core.sample import MEDIA_REASONS
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.jobs.plan import Assignment, Plan, Receipt, save_plan
+from vlmprep.jobs.plan import Assignment, Plan, save_plan
 from vlmprep.jobs.receipts import all_have_receipts, chunk_file, finished_chunks, record_failure
 from vlmprep.jobs.slurm import id_ranges
-from vlmprep.models.target import Target
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import RunOptions, SlurmOptions
 
 log = logging.getLogger(__name__)
-A_HANDFUL = 5
-"""So many rejects never stop a dataset from being published, however small it is."""
 
 
 def with_task_id(run: RunOptions) -> RunOptions:
@@ -69,7 +60,7 @@ def reopen_rejects(out: OutputFolder, plan: Plan, task: int = 0, tasks: int = 1)
     if (renewed := plan.with_restored_media()).to_json() != plan.to_json():
         save_plan(out, plan := renewed)
     for receipt in finished_chunks(out, plan, plan.share(task, tasks) + plan.closing_chunks()).values():
-        if not MEDIA_REASONS.isdisjoint(receipt.rejects):
+        if plan.is_worth_retrying(receipt):
             out.unpublish()
             out.remove(chunk_file(out, receipt.chunk, "json"))
     return plan
@@ -91,14 +82,14 @@ def run_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]:
 
 def _share_done(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]:
     share = plan.share(run.task_id or 0, run.num_tasks or 1)
-    return summarize(out, plan, list(finished_chunks(out, plan, share).values()), "task_done")
+    return plan.summary(out, list(finished_chunks(out, plan, share).values()), "task_done")
 
 
 def _run(out: OutputFolder, plan: Plan, run: RunOptions, assignments: list[Assignment]) -> None:
     if not assignments:
         return
     try:
-        require_same_tools(out, plan)
+        plan.require_same_tools(out)
         plan.mend(out)
     except UsageError as error:
         record_failure(out, assignments[0].chunk, run.task_id, str(error))
@@ -112,7 +103,7 @@ def _run(out: OutputFolder, plan: Plan, run: RunOptions, assignments: list[Assig
     failures: dict[int, Exception] = {}
     with (
         progress(total, "rows") as advance,
-        closing(ChunkRunner(out, plan, run)) as runner,
+        closing(plan.runner(out, run)) as runner,
         closing(run_all(runner, assignments, run.num_workers or allotted_cpus(), advance)) as outcomes,
     ):
         for assignment, outcome in outcomes:
@@ -153,41 +144,5 @@ def finalize_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, An
         _run(out, plan, run, last)
         finished |= finished_chunks(out, plan, [assignment.chunk for assignment in last])
     receipts = [finished[chunk] for chunk in sorted(finished)]
-    with_energon = not run.skip_energon_prepare
-    provide_processor(out, plan)
-    if not is_published(out, receipts, with_energon):
-        _refuse_rejects(out, plan, receipts, run.max_reject_fraction)
-        if moves := misplaced(out, plan, receipts):
-            resplit(out, plan, moves, run.num_workers or allotted_cpus())
-            return finalize_job(out, plan, run)
-        counted = plan.converts_as_now and not plan.settings.skip_token_counts
-        counts_key = Target(plan.target(out)).counts_key if counted else None
-        publish(out, plan, receipts, counts_key, with_energon)
-    tidy_up(out, plan, receipts)
-    return summarize(out, plan, receipts, "published" if is_published(out, receipts) else "unindexed")
-
-
-def _refuse_rejects(out: OutputFolder, plan: Plan, receipts: list[Receipt], most: float) -> None:
-    counts = totals(receipts)
-    rows, rejected = counts["rows"] - counts["filtered"] + counts["added"], counts["rejected"]
-    if counts["filtered"] and not rows:
-        raise UsageError(
-            f"All {counts['filtered']:,} rows were left out, so nothing is published. "
-            "Correct the selection, and add --overwrite."
-        )
-    if rejected < rows and (rejected <= A_HANDFUL or rejected <= most * rows):
-        return
-    write_rejects(out, receipts)
-    root, share = shlex.quote(str(out.root)), min(-(-rejected * 100 // max(rows, 1)) / 100, 1)
-    accept = (
-        f"\nTo accept them without converting again: vlmprep finalize {root} --max-reject-fraction {share:g}"
-    )
-    retry = f"\nAfter restoring or replacing the media: vlmprep resume {root} --retry-rejects"
-    raise TooManyRejects(
-        f"{rejected:,} of {rows:,} rows were rejected"
-        + (f", which is above --max-reject-fraction {most:g}" if rejected < rows else "")
-        + f". The work is kept, and nothing is published. The reasons are in {out.rejects}"
-        + (accept if rejected < rows else "")
-        + ("" if MEDIA_REASONS.isdisjoint(counts["rejects_by_reason"]) else retry),
-        summarize(out, plan, receipts, "refused"),
-    )
+    state = plan.publish(out, receipts, run)
+    return plan.summary(out, receipts, state) if state else finalize_job(out, plan, run)

@@ -3,12 +3,10 @@
 import shlex
 from typing import Any
 
-from vlmprep.commands.writing.publish import is_published, totals
 from vlmprep.core.errors import VlmprepError
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Plan
 from vlmprep.jobs.receipts import finished_chunks, read_failures
-from vlmprep.jobs.run import A_HANDFUL
 from vlmprep.jobs.slurm import SubmittedTask, id_ranges, submitted_tasks
 
 
@@ -17,7 +15,7 @@ def job_status(out: OutputFolder, plan: Plan) -> dict[str, Any]:
     finished = finished_chunks(out, plan)
     receipts, chunks = list(finished.values()), plan.share()
     missing = [chunk for chunk in chunks if chunk not in finished]
-    published = not missing and is_published(out, receipts)
+    published = not missing and plan.is_published(out, receipts)
     failures = [failure for failure in read_failures(out) if failure["chunk"] not in finished]
     try:
         submitted = [] if published else submitted_tasks(out)
@@ -31,21 +29,15 @@ def job_status(out: OutputFolder, plan: Plan) -> dict[str, Any]:
         if left and left.isdisjoint(explained):
             failures.append({"chunk": min(left), "task": task.task, "host": None, "error": _last_words(task)})
 
-    counts, root = totals(receipts), shlex.quote(str(out.root))
+    counts, root = plan.totals(receipts), shlex.quote(str(out.root))
     if published:
         next_command = f"vlmprep validate {root}"
     elif queued and covered.issuperset(missing):
         next_command = f"vlmprep status {root}"
     elif missing:
         next_command = f"vlmprep resume {root}" + (" --slurm" if submitted else "")
-    elif counts["rejected"] and not any(counts["written"].values()) and out.is_on_disk:
-        next_command = f"head {shlex.quote(str(out.rejects))}"  # No limit would let it be published.
-    elif counts["rejected"] > max(
-        A_HANDFUL, plan.run["max_reject_fraction"] * (counts["rows"] - counts["filtered"] + counts["added"])
-    ):
-        next_command = f"vlmprep finalize {root} --max-reject-fraction 1"
     else:
-        next_command = f"vlmprep finalize {root}"
+        next_command = plan.how_to_publish(out, receipts)
     return counts | {
         "published": published,
         "chunks": len(chunks),

@@ -3,9 +3,6 @@
 from dataclasses import asdict
 from typing import Any
 
-from vlmprep.commands.writing.planning import require_same_tools
-from vlmprep.commands.writing.publish import is_published
-from vlmprep.commands.writing.summary import summarize
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.opening import read_mapping
 from vlmprep.jobs import slurm
@@ -36,9 +33,9 @@ def submit_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]
         plan = reopen_rejects(out, plan)
     finished = finished_chunks(out, plan)
     receipts = list(finished.values())
-    if len(finished) == len(plan.share() + plan.closing_chunks()) and is_published(out, receipts):
-        return summarize(out, plan, receipts, "published")
-    require_same_tools(out, plan)
+    if len(finished) == len(plan.share() + plan.closing_chunks()) and plan.is_published(out, receipts):
+        return plan.summary(out, receipts, "published")
+    plan.require_same_tools(out)
     out.unpublish()
     queued = [task for task in slurm.submitted_tasks(out) if task.state]
     covered = {chunk for task in queued for chunk in plan.share(task.task, task.tasks)}.union(finished)
@@ -46,7 +43,7 @@ def submit_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, Any]
     # With every chunk done and nothing in the queue, one task is still needed to publish.
     task_ids = unfinished or ([] if queued else [0])
     out.write_json(out.slurm / "options", asdict(options) | {"num_tasks": tasks})
-    return summarize(out, plan, receipts, "submitted") | {
+    return plan.summary(out, receipts, "submitted") | {
         "jobs": slurm.submit(out, text, tasks, task_ids, options.slurm_throttle),
         "tasks_submitted": slurm.id_ranges(task_ids),
         "tasks_in_queue": slurm.id_ranges(sorted({task.task for task in queued})),

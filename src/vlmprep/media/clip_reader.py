@@ -11,7 +11,7 @@ from av import VideoFrame
 from av.stream import Disposition
 
 from vlmprep.core.limits import MAX_FRAMES_PER_CLIP, MAX_PIXELS
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.media.blob import BlobReader
 from vlmprep.media.clip_index import ClipIndex, duration_of, runs_to_decode, times_of_decoded
 from vlmprep.media.frame_pixels import Display, is_hdr

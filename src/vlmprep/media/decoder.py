@@ -9,7 +9,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from vlmprep.core.processes import Child, ChildDied
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.media.blob import Blob, BlobReader, size_of
 from vlmprep.media.clip_index import ClipIndex
 

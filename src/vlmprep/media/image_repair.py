@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from vlmprep.core.sample import BadRow, Picture, Reason, Repair
+from vlmprep.core.rejects import BadRow, Reason, Repair
+from vlmprep.core.sample import Picture
 from vlmprep.media.deep_images import dim_pixels, is_dim, to_8_bit
 from vlmprep.media.images import Depth, Quirk, inspect_image, opened, orientation
 

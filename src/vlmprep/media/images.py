@@ -11,7 +11,7 @@ from typing import NamedTuple
 from PIL import Image, UnidentifiedImageError
 
 from vlmprep.core.limits import MAX_PIXELS
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.media.deep_images import is_dim
 
 # Named, because Pillow would hand an EPS file to Ghostscript, which runs it.

@@ -13,8 +13,9 @@ import numpy as np
 
 from vlmprep.core.arrays import Bools, Ints
 from vlmprep.core.conversation import Conversation, largest_written
+from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem
-from vlmprep.models.counts.costs import Costs, flag_where
+from vlmprep.models.counts.costs import Costs
 from vlmprep.models.counts.facts import (
     CUT_COUNTS,
     ImageFacts,
@@ -72,7 +73,7 @@ def fit(
             media.first(np.where(removed > 0, columns[tags], media.count))
             for media, tags in ((shrunk.images, "image_tags"), (shrunk.videos, "video_tags"))
         )
-        return Samples(images, videos, columns)
+        return replace(shrunk, images=images, videos=videos, columns=columns)
 
     def fits(removed: Ints, rung: Ints) -> Bools:
         return is_within(rules.costs(shaped(removed, rung), budget), rules, budget)
@@ -88,7 +89,7 @@ def _stored_text(removed: Ints, samples: Samples) -> dict[str, Ints]:
     return dict(zip(CUT_COUNTS, counts.T, strict=True))
 
 
-def _changes(whole: Samples, fitted: Samples, rules: Rules, budget: Budget) -> Ints:
+def _changes(whole: Samples, fitted: Samples, rules: Rules, budget: Budget) -> ProblemSets:
     """What the model loses of the media that stay."""
     images, videos = whole.images.first(fitted.images.count), whole.videos.first(fitted.videos.count)
     before, after = (rules.price_images(media, budget).tokens for media in (images, fitted.images))
@@ -112,13 +113,11 @@ def as_delivered(samples: Samples, whole: Costs, rules: Rules, budget: Budget) -
     excess = np.maximum(costs.length - limit, 0) * (costs.first_answer < limit)
     problems = whole.problems[rows] | _changes(over, fitted, rules, budget)
     problems |= flag_where((removed > 0) | (excess > 0), Problem.TEXT_CUT)
-    costs = replace(
-        costs, length=costs.length - excess, supervised=costs.supervised - excess, problems=problems
-    )
-    merged = {each.name: getattr(whole, each.name).astype(np.int64) for each in fields(Costs)}
+    costs = replace(costs, length=costs.length - excess, supervised=costs.supervised - excess)
+    merged = {each.name: getattr(whole, each.name).astype(np.int64) for each in fields(Costs)[:-1]}
     for name, values in merged.items():
         values[rows] = getattr(costs, name)
-    return Costs(**merged)
+    return Costs(**merged, problems=whole.problems.replaced(rows, problems))
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,6 @@ class Fitted:
 
     conversation: Conversation
     samples: Samples
-    counts: TextCounts
 
     @property
     def images(self) -> list[tuple[int, int]]:
@@ -170,13 +168,13 @@ def fit_conversation(
     def counts_of(removed: Ints, shrunk: Samples) -> TextCounts:
         if not prompts.includes_media:
             return count(int(removed[0]))
-        clips = Fitted(conversation, shrunk, TextCounts()).videos
+        clips = Fitted(conversation, shrunk).videos
         sized = tuple(ImageFacts(*size) for size in _sizes(shrunk.images))
         return count(int(removed[0]), sized, tuple(VideoFacts(*clip, clip[2]) for clip in clips))
 
-    right, bottom = largest_written(messages)
+    right, bottom = largest_written(conversation.texts())
     whole = Samples.of(images, videos, TextCounts(box_right=right, box_bottom=bottom))
     cuts = np.array([len(ends) - 1])
     fitted, removed = fit(whole, cuts, lambda *at: as_columns(counts_of(*at)), rules, budget, shrinks_images)
     kept = replace(conversation, messages=messages[: ends[removed[0]]])
-    return Fitted(kept, fitted, counts_of(removed, fitted))
+    return Fitted(kept, replace(fitted, problems=ProblemSets.of([counts_of(removed, fitted).text_problems])))

@@ -9,10 +9,9 @@ import numpy as np
 from PIL import Image
 
 from vlmprep.core.arrays import Ints
-from vlmprep.core.conversation import TAG, Conversation, parts_of
+from vlmprep.core.conversation import TAG, Conversation, Message, parts_of
 from vlmprep.core.errors import UsageError
 from vlmprep.core.problems import Problem
-from vlmprep.core.sample import Message
 from vlmprep.models.counts.facts import ImageFacts, TextCounts, VideoFacts
 from vlmprep.models.families.family import Family, Processing
 from vlmprep.models.text.prompts import Countable, Prompts

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args, get_origin
 
@@ -55,7 +55,7 @@ class Options:
             value = getattr(self, each.name)
             if "PathLike" in str(each.type) and isinstance(value, str | os.PathLike | list | tuple):
                 _refuse_urls(value if isinstance(value, list | tuple) else [value], each.name)
-            if each.default == ():
+            if get_origin(each.type) is Sequence:
                 # A repeatable option also takes one value, or None.
                 values = [value] if isinstance(value, str | os.PathLike) else () if value is None else value
                 object.__setattr__(

@@ -167,6 +167,9 @@ class JobSettings(FittingOptions, Limits, TargetOptions, ShardOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedSettings(JobSettings):
+    """As a plan holds them, where every path is a string."""
+
+    model: str | None = None
     chosen_limits: Sequence[str] = ()
     """Those of ENCODERS_LIMITS that the user gave, and that therefore hold under any encoder."""
 

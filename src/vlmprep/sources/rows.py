@@ -5,13 +5,22 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vlmprep.core.hashing import stable_hash
-from vlmprep.core.sample import BadRow, Row
+from vlmprep.core.rejects import BadRow
 from vlmprep.options.groups import SelectionOptions
 from vlmprep.sources.containers.record import Columns, Record
 from vlmprep.sources.mapping.function import RowFunction
 from vlmprep.sources.mapping.reading import Reading, id_of
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.templates import condition
 from vlmprep.sources.source_file import SourceFile
+
+
+class Entry(NamedTuple):
+    """A record, and where it is from."""
+
+    file: int
+    row: int
+    record: Record
 
 
 class Parsed(NamedTuple):

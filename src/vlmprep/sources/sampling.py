@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice, repeat
 
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.sources.containers.record import Record
 from vlmprep.sources.mapping.templates import condition
 from vlmprep.sources.source_file import SourceFile

@@ -1,10 +1,10 @@
 """A file of rows, and all that a worker needs to know of it."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
-from vlmprep.core.sample import BadRow, readable
+from vlmprep.core.rejects import BadRow
+from vlmprep.core.sample import readable
 from vlmprep.sources.containers import CONTAINERS
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Record
@@ -43,10 +43,6 @@ class SourceFile:
 
     def places_of(self, split: str) -> int:
         return self.places_by_split.get(split, self.places)
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "SourceFile":
-        return replace(cls(**value), reading=Reading.from_json(value["reading"]))
 
     @property
     def reader(self) -> Container:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import SPLITS, Row, readable
+from vlmprep.core.sample import SPLITS, readable
 from vlmprep.dataset.format.writer import MAX_KEY_LENGTH
 from vlmprep.options.groups import ReadingOptions
 from vlmprep.sources.archives.places import MediaPlaces, PlaceFinder
@@ -22,6 +22,7 @@ from vlmprep.sources.mapping.detect_task import settle_task
 from vlmprep.sources.mapping.function import RowFunction
 from vlmprep.sources.mapping.head import Head, outline, read_head
 from vlmprep.sources.mapping.reading import Reading
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.templates import condition
 from vlmprep.sources.rows import RowPath
 from vlmprep.sources.source_file import SourceFile

@@ -3,20 +3,67 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import starmap
 
-from vlmprep.core.sample import BadRow, Box, Message, Picture
+from vlmprep.core.conversation import TAG, largest_written
+from vlmprep.core.rejects import BadRow, Reason, Repair
+from vlmprep.core.sample import Box, Picture, Sample
 from vlmprep.media.images import opened, orientation
 from vlmprep.models.families.family import BoxFormat
 from vlmprep.sources.mapping.marks import MARK, bad_box
+from vlmprep.steps.shapes import Fitter
+from vlmprep.steps.step import Stores
 
 Size = tuple[int, int]
 
 _OVERHANG = 0.02  # Annotators' boxes often end a little outside the image.
+_MOVES_PIXELS = {Repair.EXIF_ORIENTATION_APPLIED, Repair.IMAGES_SHRUNK, Repair.FRAMES_SHRUNK}
 _JSON_VALUE = re.compile(r'"\s*:\s*\[?\s*\Z')
 _JSON_STRING = re.compile(r'"\s*:\s*"[^"]*\Z')
 
 
-def on_picture(box: Box, file: bytes, picture: Picture) -> Box:
+def fill_boxes(sample: Sample, stores: Stores, fitter: Fitter) -> None:
+    if not sample.marked:
+        return
+    images, target = sample.images, fitter.target
+
+    def placed(box: Box) -> Box:
+        if not 0 <= box.image < len(images):
+            raise bad_box(f"a box is on image {box.image}, counted from 0, of {len(images)}")
+        image = images[box.image]
+        image.box_grid = fitter.box_grid(image.picture.width, image.picture.height)
+        return _on_picture(box, stores(sample.places).image(image.source), image.picture)
+
+    for name in (item for item in sample.marked if isinstance(item, str)):
+        if TAG.search(name) or target.prompts.control_tokens_in(name):
+            raise BadRow(Reason.CONTROL_TOKEN, f"an object is called {name!r}, which holds a tag")
+    marked = [placed(item) if isinstance(item, Box) else item for item in sample.marked]
+    if (form := target.family.boxes) is None:
+        raise bad_box(f"{target.family.name} has no convention for boxes that vlmprep knows. Spell them out")
+    grids = [image.box_grid or (0, 0) for image in images]
+    for turn in sample.turns:
+        turn.parts = [_spelled(p, marked, grids, form) if isinstance(p, str) else p for p in turn.parts]
+    sample.repaired(Repair.BOXES_FILLED)
+
+
+def note_stale_boxes(sample: Sample, fitter: Fitter) -> None:
+    """Where the text seems to spell out boxes in pixels that the model does not get."""
+    largest = largest_written([part for turn in sample.turns for part in turn.parts if type(part) is str])
+    if not any(largest) or sample.marked or any(image.box_grid for image in sample.images):
+        return
+    scale = form.scale if (form := fitter.target.family.boxes) else None
+
+    def is_resized(width: int, height: int) -> bool:
+        fits = largest[0] <= width + 1 and largest[1] <= height + 1
+        is_relative = scale and max(largest) <= scale < max(width, height)
+        return fits and not is_relative and fitter.trained_size(width, height) != (width, height)
+
+    sizes = ((image.picture.width, image.picture.height) for image in sample.images)
+    if not _MOVES_PIXELS.isdisjoint(sample.repairs) or any(starmap(is_resized, sizes)):
+        sample.repaired(Repair.PIXEL_BOXES_MAY_BE_STALE)
+
+
+def _on_picture(box: Box, file: bytes, picture: Picture) -> Box:
     """In fractions of `picture`, which is `file` turned upright and perhaps padded. Raises BadRow."""
     try:
         with opened(file) as image:
@@ -40,9 +87,7 @@ def on_picture(box: Box, file: bytes, picture: Picture) -> Box:
     return Box(tuple(number for point in zip(xs, ys, strict=True) for number in point), box.image, 1)
 
 
-def spelled(
-    messages: list[Message], marked: Sequence[Box | str], grids: list[Size], form: BoxFormat
-) -> list[Message]:
+def _spelled(text: str, marked: Sequence[Box | str], grids: list[Size], form: BoxFormat) -> str:
     """`grids` are the width and height that each image's boxes count in."""
 
     def spell(match: re.Match[str]) -> str:
@@ -59,4 +104,4 @@ def spelled(
             ",".join(f"({x},{y})" for x, y in zip(numbers[::2], numbers[1::2], strict=True))
         )
 
-    return [turn | {"content": MARK.sub(spell, turn["content"])} for turn in messages]
+    return MARK.sub(spell, text)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Protocol
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.hashing import stable_hash
-from vlmprep.core.sample import BadRow, Clip, MediaRef, Reason, StoredFrames
+from vlmprep.core.rejects import BadRow, Reason
+from vlmprep.core.sample import Clip, MediaRef, StoredFrames
 from vlmprep.media.animations import Animation, is_animated, is_picture
 from vlmprep.media.blob import Blob, BlobReader
 from vlmprep.media.clip_index import ClipIndex
@@ -16,7 +16,6 @@ from vlmprep.media.images import Depth
 from vlmprep.models.counts.thinning import UNSTATED_FPS
 from vlmprep.options.groups import FrameOptions
 from vlmprep.sources.archives.media_store import MediaStore
-from vlmprep.sources.archives.paths import loose_form
 
 NEEDS_SOURCE_FPS = (
     "{} is a sequence of frames, which has no rate of its own. "
@@ -32,18 +31,6 @@ class OpenFrames(Protocol):
         """None if `index` proved wrong. It has then been put right, and frames must be chosen anew."""
 
 
-def clip_hash(clip: Clip, store: MediaStore) -> int:
-    """Identifies a clip by its path, or by its content if it is inline. Raises BadRow."""
-    source = clip.source[0] if isinstance(clip.source, tuple) and clip.source else clip.source
-    if clip.stored and clip.stored.clip:
-        return stable_hash(loose_form(clip.stored.clip))
-    if isinstance(source, str):
-        path = loose_form(store.path_of(source))
-        # A list of frames goes by its folder, as the same frames do when the folder is named.
-        return stable_hash(path.rpartition("/")[0] or path if isinstance(clip.source, tuple) else path)
-    return stable_hash(source if isinstance(source, bytes) else b"")
-
-
 def name_of(clip: Clip) -> str:
     if clip.stored:
         return clip.stored.clip
@@ -51,16 +38,6 @@ def name_of(clip: Clip) -> str:
         first = clip.source[0] if clip.source else b""
         return first.replace("\\", "/").rpartition("/")[0] if isinstance(first, str) else ""
     return clip.source if isinstance(clip.source, str) else clip.name
-
-
-def are_animations(clip: Clip, store: MediaStore) -> bool:
-    """Whether a list of images, which would be one clip's frames, is several clips. Raises BadRow."""
-    first = clip.source[0] if isinstance(clip.source, tuple) and clip.source else b""
-    if first.lower().endswith((".jpg", ".jpeg")) if isinstance(first, str) else not is_picture(first):
-        return False
-    return (isinstance(first, bytes) or store.has_file(store.path_of(first))) and is_animated(
-        store.image(first)
-    )
 
 
 def open_frames(

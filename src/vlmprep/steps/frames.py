@@ -1,90 +1,136 @@
-"""Fitting rows to the budget, and decoding their frames. Neighbours that share a clip decode it once."""
+"""Fitting samples to the budget, and decoding their frames. Neighbours that share a clip decode it once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
-from vlmprep.commands.convert.draft import Draft, through
-from vlmprep.core.conversation import Conversation
-from vlmprep.core.sample import BadRow, Clip, Reject
+import xxhash
+
+from vlmprep.core.rejects import BadRow, Reject, Repair
+from vlmprep.core.sample import Clip, Sample, StoredFrames
 from vlmprep.media.decoder import Decoder, FrameSpec
-from vlmprep.media.image_repair import padded_size
+from vlmprep.media.image_repair import padded_size, resize_image
 from vlmprep.media.images import Depth
 from vlmprep.models.counts.facts import ImageFacts
 from vlmprep.options.groups import FrameOptions
+from vlmprep.sources.archives.media_store import MediaStore
 from vlmprep.sources.archives.spill import Spill
 from vlmprep.steps.clips import OpenFrames, PaddedFrames, name_of, open_frames
 from vlmprep.steps.shapes import Fitter, Shape, Span
+from vlmprep.steps.step import Stores, rejected
 
 # About 200 MB of JPEG. A clip with more rows than that is decoded again for the rest.
 _MOST_PIXELS_HELD = 10**9
 _MOST_ROWS_HELD = 4096
 
+Frames = dict[object, dict[FrameSpec, bytes]]
+"""By clip."""
 
-@dataclass(kw_only=True)
-class Fitted(Draft):
+
+@dataclass(frozen=True)
+class Planned:
+    """A sample is left as it is until its frames are decoded, since a clip may prove other than it said."""
+
+    sample: Sample
+    clips: list[object]
     spans: list[Span]
     shape: Shape
-    frames: list[list[bytes]] = field(default_factory=list)
-    """Of each video, once they are decoded."""
 
     def wanted(self) -> Iterator[tuple[object, list[FrameSpec]]]:
-        for clip, choice in zip(self.row.clips, self.shape.videos, strict=False):
-            yield _identity(self, clip), [FrameSpec(n, choice.width, choice.height) for n in choice.numbers]
+        for clip, choice in zip(self.clips, self.shape.videos, strict=False):
+            yield clip, [FrameSpec(number, choice.width, choice.height) for number in choice.numbers]
+
+    def carried_out(self, frames: Frames) -> Sample | Reject:
+        sample, shape = self.sample, self.shape
+        del sample.turns[len(shape.conversation.messages) :]
+        sample.repaired(*shape.repairs)
+        for video, span, choice, (clip, specs) in zip(
+            sample.videos, self.spans, shape.videos, self.wanted(), strict=False
+        ):
+            video.frames, video.size = [frames[clip][spec] for spec in specs], (choice.width, choice.height)
+            video.timing = _timing(video.source, span, tuple(choice.timestamps))
+            sample.repaired(*[Repair.ASPECT_RATIO_PADDED] * span.index.padded)
+            sample.repaired(*[Repair.HDR_NOT_TONE_MAPPED] * span.index.hdr)
+            if sample.draw is not None:
+                sample.links.append(xxhash.xxh3_64_intdigest(b"".join(video.frames)))
+        try:
+            for image, (width, height, _) in zip(sample.images, shape.images, strict=False):
+                if (image.picture.width, image.picture.height) != (width, height):
+                    image.picture = resize_image(image.picture, width, height)
+        except BadRow as fault:
+            return rejected(sample, fault)
+        return sample
 
 
-def _identity(draft: Draft, clip: Clip) -> object:
+def _timing(clip: Clip, span: Span, timestamps: tuple[float, ...]) -> StoredFrames:
+    if clip.stored:
+        return replace(clip.stored, timestamps=clip.stored.timestamps and timestamps)
+    duration, fps = round(span.end - span.start, 6), round(span.index.fps, 6)
+    return StoredFrames(timestamps, name_of(clip), span.start, duration, fps)
+
+
+def _identity(clip: Clip, store: MediaStore) -> object:
     """The same for every spelling of one clip."""
-    source = draft.store.path_of(clip.source) if isinstance(clip.source, str) else clip.source
-    return draft.store, source, clip.fps, clip.unclear_fps, clip.stored
+    source = store.path_of(clip.source) if isinstance(clip.source, str) else clip.source
+    return store, source, clip.fps, clip.unclear_fps, clip.stored
 
 
 class Framer:
     def __init__(
-        self, fitter: Fitter, decoder: Decoder, spill: Spill, options: FrameOptions, depth: Depth
+        self,
+        fitter: Fitter,
+        stores: Stores,
+        decoder: Decoder,
+        spill: Spill,
+        options: FrameOptions,
+        depth: Depth,
     ) -> None:
-        self._fitter, self._decoder, self._spill = fitter, decoder, spill
+        self._fitter, self._stores, self._decoder, self._spill = fitter, stores, decoder, spill
         self._options, self._depth = options, depth
         self._open: dict[object, OpenFrames | BadRow] = {}
 
-    def framed(self, items: Iterable[Draft | Reject]) -> Iterator[Fitted | Reject]:
-        batch: list[Fitted | Reject] = []
+    def fit_and_decode(self, items: Iterable[Sample | Reject]) -> Iterator[Sample | Reject]:
+        batch: list[Planned | Sample | Reject] = []
         pixels: dict[FrameSpec, int] = {}
         clip = None
         for item in items:
-            moves_on = clip is None or (isinstance(item, Draft) and item.first_clip != clip)
+            moves_on = clip is None or (isinstance(item, Sample) and item.first_clip != clip)
             if moves_on or len(batch) >= _MOST_ROWS_HELD or sum(pixels.values()) > _MOST_PIXELS_HELD:
                 yield from self._decoded(batch)
                 batch, pixels = [], {}
             if moves_on:
                 self._close_clips()
-                clip = item.first_clip if isinstance(item, Draft) else None
-            batch += through(self.fit, [item])
-            if clip and isinstance(fitted := batch[-1], Fitted):
-                pixels |= {spec: spec.width * spec.height for _, specs in fitted.wanted() for spec in specs}
+                clip = item.first_clip if isinstance(item, Sample) else None
+            stays = isinstance(item, Reject) or self._fitter.leaves_alone(item)
+            batch.append(planned := self.plan(item) if isinstance(item, Sample) and not stays else item)
+            if clip and isinstance(planned, Planned):
+                pixels |= {spec: spec.width * spec.height for _, specs in planned.wanted() for spec in specs}
         yield from self._decoded(batch)
+        self._close_clips()
+
+    def close(self) -> None:
+        self._decoder.close()
         self._close_clips()
 
     def _close_clips(self) -> None:
         self._open.clear()
         self._spill.clear()
 
-    def fit(self, draft: Draft) -> Fitted:
+    def plan(self, sample: Sample) -> Planned | Reject:
         """Open its clips, and choose its frames and sizes."""
-        spans = [self._span(draft, clip) for clip in draft.row.clips]
-        images = [
-            ImageFacts(picture.width, picture.height).with_boxes(draft.box_grids.get(number))
-            for number, picture in enumerate(draft.pictures)
-        ]
-        shape = self._fitter.shape(Conversation(draft.row.messages, draft.row.tools), images, spans)
-        known: dict[str, Any] = vars(draft) | {"spans": spans, "shape": shape}
-        return Fitted(**known)
+        store, clips = self._stores(sample.places), [video.source for video in sample.videos]
+        images = [ImageFacts.of(image) for image in sample.images]
+        try:
+            spans = [self._span(clip, store) for clip in clips]
+            shape = self._fitter.shape(sample.conversation(), images, spans)
+        except BadRow as fault:
+            return rejected(sample, fault)
+        return Planned(sample, [_identity(clip, store) for clip in clips], spans, shape)
 
-    def _span(self, draft: Draft, clip: Clip) -> Span:
-        if (key := _identity(draft, clip)) not in self._open:
+    def _span(self, clip: Clip, store: MediaStore) -> Span:
+        if (key := _identity(clip, store)) not in self._open:
             try:
-                opened = open_frames(clip, draft.store, self._decoder, self._options, self._depth)
+                opened = open_frames(clip, store, self._decoder, self._options, self._depth)
                 size = opened.index.width, opened.index.height
                 if padded_size(*size) != size and not self._fitter.takes_clip(opened.index):
                     opened = PaddedFrames(opened, self._options.jpeg_quality)
@@ -98,26 +144,24 @@ class Framer:
         except BadRow as fault:
             raise fault.about(name_of(clip) or "its video") from None
 
-    def _decoded(self, batch: list[Fitted | Reject]) -> list[Fitted | Reject]:
-        while not self._decode([item for item in batch if isinstance(item, Fitted)]):
-            batch = list(through(self.fit, batch))
-        return batch
+    def _decoded(self, batch: list[Planned | Sample | Reject]) -> list[Sample | Reject]:
+        while (frames := self._decode([item for item in batch if isinstance(item, Planned)])) is None:
+            batch = [self.plan(item.sample) if isinstance(item, Planned) else item for item in batch]
+        return [item.carried_out(frames) if isinstance(item, Planned) else item for item in batch]
 
-    def _decode(self, rows: list[Fitted]) -> bool:
-        """False if a clip proved broken, or other than its index said: its rows must then choose again."""
+    def _decode(self, plans: list[Planned]) -> Frames | None:
+        """None if a clip proved broken, or other than its index said: its samples must then choose again."""
         wanted: dict[object, set[FrameSpec]] = defaultdict(set)
-        for key, specs in (pair for row in rows for pair in row.wanted()):
+        for key, specs in (pair for plan in plans for pair in plan.wanted()):
             wanted[key].update(specs)
         decoded = {}
         for key in reversed(wanted):  # The clip opened last is still open in the decoder.
             frames = self._open[key]
             try:
                 if isinstance(frames, BadRow) or (jpegs := frames.decode(wanted[key])) is None:
-                    return False
+                    return None
             except BadRow as fault:
                 self._open[key] = fault
-                return False
+                return None
             decoded[key] = jpegs
-        for row in rows:
-            row.frames = [[decoded[key][spec] for spec in specs] for key, specs in row.wanted()]
-        return True
+        return decoded

@@ -9,11 +9,12 @@ import numpy as np
 
 from vlmprep.core.conversation import Conversation
 from vlmprep.core.problems import Problem, Verdict, problems_in
-from vlmprep.core.sample import BadRow, Clip, Reason, Repair
+from vlmprep.core.rejects import BadRow, Reason, Repair
+from vlmprep.core.sample import Clip, Sample
 from vlmprep.media.clip_index import ClipIndex
 from vlmprep.media.frame_choice import choose_frames
 from vlmprep.models.counts.costs import Costs
-from vlmprep.models.counts.facts import ImageFacts, Media, Samples, TextCounts, VideoFacts, pack_times
+from vlmprep.models.counts.facts import ImageFacts, Media, Samples, TextCounts, VideoFacts
 from vlmprep.models.counts.resize import size_within
 from vlmprep.models.counts.thinning import evenly_spread, frames_to_train_on
 from vlmprep.models.fitting import Fitted, fit_conversation
@@ -49,9 +50,7 @@ class Choice(NamedTuple):
     height: int
 
     def facts(self) -> VideoFacts:
-        return VideoFacts(
-            self.width, self.height, len(self.numbers), len(self.numbers), pack_times(self.timestamps)
-        )
+        return VideoFacts.even((self.width, self.height), len(self.numbers), self.timestamps)
 
     def within(self, width: int, height: int, frames: int) -> "Choice":
         kept = evenly_spread(len(self.numbers), frames)
@@ -66,24 +65,26 @@ class Shape:
     images: list[ImageFacts]
     videos: list[Choice]
     repairs: list[Repair] = field(default_factory=list)
-    counts: TextCounts | None = None
 
 
 class Fitter:
     def __init__(self, target: Target, settings: SampleOptions) -> None:
-        self._target, self._settings = target, settings
+        self.target, self._settings = target, settings
         self._budget = target.applicable(Budget.among(vars(settings)))
         self._frame_cap = cache(self._default_frame_cap)
         self.trained_size = lru_cache(4096)(self._trained_size)
         self.box_grid = lru_cache(4096)(self._box_grid)
 
+    def leaves_alone(self, sample: Sample) -> bool:
+        return self._settings.over_budget == "keep" and not sample.videos
+
     def shape(self, conversation: Conversation, images: list[ImageFacts], spans: list[Span]) -> Shape:
         """Raises BadRow for a sample that `--over-budget` says to leave out."""
         mode = self._settings.over_budget
         whole = Shape(conversation, images, list(map(self._choose, spans)))
-        if mode == "keep" and (not spans or spans[0].index.frozen):
+        if mode == "keep" and spans[0].index.frozen:
             return whole
-        loads_fitted = self._target.rules.fits_samples
+        loads_fitted = self.target.rules.fits_samples
         fitted = self._fit(whole, entirely=mode == "fit" or loads_fitted)
         if mode != "keep":
             self._require_whole(fitted, is_cut=mode == "drop" and fitted.conversation != conversation)
@@ -99,7 +100,7 @@ class Fitter:
 
     def _fit(self, whole: Shape, entirely: bool) -> Fitted:
         """Its frames alone, unless `entirely`."""
-        target, videos = self._target, [video.facts() for video in whole.videos]
+        target, videos = self.target, [video.facts() for video in whole.videos]
         return fit_conversation(
             whole.conversation,
             whole.images,
@@ -112,7 +113,7 @@ class Fitter:
         )
 
     def _require_whole(self, fitted: Fitted, is_cut: bool) -> None:
-        rules = self._target.rules
+        rules = self.target.rules
         costs = rules.costs(fitted.samples, self._budget)
         outcome = rules.judge(
             replace(costs, problems=costs.problems | is_cut * Problem.TEXT_CUT.bit), self._budget
@@ -123,7 +124,7 @@ class Fitter:
             raise BadRow(Reason.OVER_BUDGET, f"it would be {verdict.label}: {', '.join(causes)} ({counts})")
 
     def _choose(self, span: Span) -> Choice:
-        times, patch, most = span.index.times, self._target.family.temporal_patch, self._budget.max_num_frames
+        times, patch, most = span.index.times, self.target.family.temporal_patch, self._budget.max_num_frames
         size = self._frame_size(span.index)
         if span.index.chosen:
             # Only a clearly lower rate thins them, since a clip's ends add a frame or two.
@@ -144,7 +145,7 @@ class Fitter:
 
     def _default_frame_cap(self, width: int, height: int) -> int:
         """For a frame above the family's bound, the pixels that the model ends up with."""
-        family = self._target.family
+        family = self.target.family
         if width * height <= family.frame_pixels or not family.own_encoder:
             return family.frame_pixels
         within = size_within(np.array(width), np.array(height), family.frame_pixels)
@@ -153,31 +154,31 @@ class Fitter:
         return min(int(tokens) * family.patch_pixels or family.frame_pixels, family.frame_pixels)
 
     def _clip_costs(self, width: int, height: int, frames: int) -> Costs:
-        clip = VideoFacts(width, height, frames, frames, pack_times([0] * frames))
-        return self._target.rules.costs(Samples.of([], [clip], TextCounts(video_tags=1)), self._budget)
+        clip = VideoFacts.even((width, height), frames, [0] * frames)
+        return self.target.rules.costs(Samples.of([], [clip], TextCounts(video_tags=1)), self._budget)
 
     def _trained_size(self, width: int, height: int) -> tuple[int, int]:
-        widths, heights = self._target.rules.image_sizes(Media.of([ImageFacts(width, height)]), self._budget)
+        widths, heights = self.target.rules.image_sizes(Media.of([ImageFacts(width, height)]), self._budget)
         return int(widths[0]), int(heights[0])
 
     def _box_grid(self, width: int, height: int) -> tuple[int, int]:
-        widths, heights = self._target.rules.box_grids(Media.of([ImageFacts(width, height)]), self._budget)
+        widths, heights = self.target.rules.box_grids(Media.of([ImageFacts(width, height)]), self._budget)
         return int(widths[0]), int(heights[0])
 
     def takes_image(self, width: int, height: int) -> bool:
         """Whether the trainer can resize an image of this shape."""
         sample = Samples.of([ImageFacts(width, height)], [], TextCounts(image_tags=1))
         return (
-            not self._target.rules.costs(sample, self._budget).problems[0] & Problem.EXTREME_ASPECT_RATIO.bit
+            not self.target.rules.costs(sample, self._budget).problems[0] & Problem.EXTREME_ASPECT_RATIO.bit
         )
 
     def takes_clip(self, index: ClipIndex) -> bool:
-        costs = self._clip_costs(*self._frame_size(index), max(self._target.family.temporal_patch, 2))
+        costs = self._clip_costs(*self._frame_size(index), max(self.target.family.temporal_patch, 2))
         return not costs.problems[0] & Problem.EXTREME_ASPECT_RATIO.bit
 
     def most_frame_pixels(self) -> int:
         """The pixels of all a clip's frames, if it is long and large."""
-        family, budget = self._target.family, self._budget
+        family, budget = self.target.family, self._budget
         unfitted = (budget.max_num_frames or 600) * (self._settings.max_frame_pixels or family.frame_pixels)
         return min(unfitted, (budget.seq_length or unfitted) * family.patch_pixels * family.temporal_patch)
 
@@ -194,4 +195,4 @@ def _stored_as(fitted: Fitted, whole: Shape) -> Shape:
         Repair.TURNS_REMOVED: fitted.conversation != whole.conversation,
     }
     repairs = [repair for repair, made in changes.items() if made]
-    return Shape(fitted.conversation, images, [now for _, now in clips], repairs, fitted.counts)
+    return Shape(fitted.conversation, images, [now for _, now in clips], repairs)

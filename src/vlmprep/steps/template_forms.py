@@ -5,27 +5,29 @@ arguments are a string. Each form is tried on the template itself.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import orjson
 
-from vlmprep.core.conversation import Conversation, tags_as_text
+from vlmprep.core.conversation import tags_as_text
 from vlmprep.core.problems import Problem
-from vlmprep.core.sample import Message, Repair, Row
+from vlmprep.core.rejects import Repair
+from vlmprep.core.sample import Sample, Turn
 from vlmprep.models.text.prompts import Prompts
 from vlmprep.models.text.turn_checks import END_OF_THINKING, THINK
 
 _WORST_FIRST = (Problem.TEMPLATE_ERROR, Problem.REASONING_DOUBLED, Problem.REASONING_LOST)
 
 
-def suit_template(row: Row, prompts: Prompts) -> list[Repair]:
-    """Change `row.messages` only if the template then makes more of them."""
+def suit_template(sample: Sample, prompts: Prompts) -> None:
+    """Change its answers only if the template then makes more of them."""
 
-    def faults(messages: list[Message]) -> list[bool]:
-        problems = prompts.template_problems(Conversation(messages, row.tools))
+    def faults(turns: list[Turn]) -> list[bool]:
+        problems = prompts.template_problems(replace(sample, turns=turns).conversation())
         return [bool(problems & problem.bit) for problem in _WORST_FIRST]
 
-    repairs, least = [], faults(row.messages)
+    least = faults(sample.turns)
     for change, repair in (
         (_with_parsed_arguments, Repair.TOOL_ARGUMENTS_PARSED),
         (_with_reasoning_in_field, Repair.REASONING_MOVED),
@@ -33,29 +35,30 @@ def suit_template(row: Row, prompts: Prompts) -> list[Repair]:
     ):
         if not any(least):
             break
-        changed = [change(turn) if turn["role"] == "assistant" else turn for turn in row.messages]
-        if changed != row.messages and (found := faults(changed)) < least:
-            row.messages, least = changed, found
-            repairs.append(repair)
-    return repairs
+        changed = [change(turn) if turn.role == "assistant" else turn for turn in sample.turns]
+        if changed != sample.turns and (found := faults(changed)) < least:
+            sample.turns, least = changed, found
+            sample.repaired(repair)
 
 
-def _with_reasoning_in_text(turn: Message) -> Message:
-    reasoning = turn.get("reasoning_content", "").strip()
-    if not reasoning or END_OF_THINKING in turn["content"] + reasoning:
+def _with_reasoning_in_text(turn: Turn) -> Turn:
+    reasoning = turn.fields.get("reasoning_content", "").strip()
+    if not reasoning or END_OF_THINKING in turn.text + reasoning:
         return turn
-    rest = {name: value for name, value in turn.items() if name != "reasoning_content"}
-    return rest | {"content": f"{THINK}\n{tags_as_text(reasoning)}\n{END_OF_THINKING}\n\n{turn['content']}"}
+    rest = {name: value for name, value in turn.fields.items() if name != "reasoning_content"}
+    text = f"{THINK}\n{tags_as_text(reasoning)}\n{END_OF_THINKING}\n\n{turn.text}"
+    return replace(turn, parts=[text], fields=rest)
 
 
-def _with_reasoning_in_field(turn: Message) -> Message:
-    reasoning, end, answer = turn["content"].lstrip().partition(END_OF_THINKING)
-    if not (end and reasoning.startswith(THINK)) or turn.get("reasoning_content"):
+def _with_reasoning_in_field(turn: Turn) -> Turn:
+    reasoning, end, answer = turn.text.lstrip().partition(END_OF_THINKING)
+    if not (end and reasoning.startswith(THINK)) or turn.fields.get("reasoning_content"):
         return turn
-    return turn | {"content": answer.lstrip(), "reasoning_content": reasoning.removeprefix(THINK).strip()}
+    fields = turn.fields | {"reasoning_content": reasoning.removeprefix(THINK).strip()}
+    return replace(turn, parts=[answer.lstrip()], fields=fields)
 
 
-def _with_parsed_arguments(turn: Message) -> Message:
+def _with_parsed_arguments(turn: Turn) -> Turn:
     def parsed(call: dict[str, Any]) -> dict[str, Any]:
         if isinstance(function := call.get("function"), dict):
             return call | {"function": parsed(function)}
@@ -64,4 +67,5 @@ def _with_parsed_arguments(turn: Message) -> Message:
                 return call | {"arguments": orjson.loads(text or "{}")}
         return call
 
-    return turn | {"tool_calls": list(map(parsed, turn["tool_calls"]))} if "tool_calls" in turn else turn
+    calls = turn.fields.get("tool_calls")
+    return replace(turn, fields=turn.fields | {"tool_calls": list(map(parsed, calls))}) if calls else turn

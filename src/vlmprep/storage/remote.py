@@ -18,7 +18,7 @@ _FIRST_READ, _LARGEST_READ = 2**16, 2**24
 _NEAR = 2**18
 
 
-class Status(NamedTuple):
+class ObjectStatus(NamedTuple):
     st_mode: int
     st_size: int
     st_mtime: float
@@ -59,9 +59,9 @@ class RemotePath(PosixPath):
 
     def stat(self, *, follow_symlinks: bool = True) -> Any:
         if entry := self.object.entry():
-            return Status(stat.S_IFREG, entry.size, entry.modified, entry.etag)
+            return ObjectStatus(stat.S_IFREG, entry.size, entry.modified, entry.etag)
         if self.is_dir():
-            return Status(stat.S_IFDIR, 0, 0, None)
+            return ObjectStatus(stat.S_IFDIR, 0, 0, None)
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
 
     def exists(self, **_: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vlmprep.core.conversation import Conversation, Part, is_media, parse_conversation, parts_of
+from vlmprep.core.conversation import ContentPart, Conversation, is_media, parse_conversation, parts_of
 from vlmprep.dataset.format.codec import box_grid, conversation_of, usable_times, video_note
 from vlmprep.models.counts.thinning import UNSTATED_FPS
 from vlmprep.training.picture import LazyPicture
@@ -57,7 +57,7 @@ class Example:
     def to_inline(self) -> dict[str, Any]:
         """Write NeMo Automodel's form."""
         self.check_tag_counts()
-        media: dict[str, Iterator[Part]] = {
+        media: dict[str, Iterator[ContentPart]] = {
             "image": ({"type": "image", "image": image.image()} for image in self.images),
             "video": (
                 {"type": "video", "video": [frame.image() for frame in v.images], "timestamps": v.timestamps}
@@ -80,7 +80,7 @@ class Example:
                 )
 
 
-def media_parts(conversation: Conversation) -> list[Part]:
+def media_parts(conversation: Conversation) -> list[ContentPart]:
     return [part for turn in conversation.messages for part in parts_of(turn["content"]) if is_media(part)]
 
 

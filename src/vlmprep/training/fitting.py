@@ -8,7 +8,7 @@ import transformers
 
 from vlmprep.core.problems import Problem
 from vlmprep.models.counts.costs import Costs
-from vlmprep.models.counts.facts import ImageFacts, Samples, VideoFacts, pack_times
+from vlmprep.models.counts.facts import ImageFacts, Samples, VideoFacts
 from vlmprep.models.counts.thinning import evenly_spread
 from vlmprep.models.families.family import Family, Processing
 from vlmprep.models.fitting import fit_conversation, is_within
@@ -25,7 +25,7 @@ from vlmprep.training.prompt import render_prompt
 @dataclass(frozen=True)
 class FittedExample:
     example: Example
-    prompt: str
+    prompt: list[tuple[str, bool]]
     budget: Budget
     """With the pixel bounds that the processor is to be called with."""
     overrun: str
@@ -48,9 +48,10 @@ def _counting(processor: Any, family: type[Family]) -> tuple[OwnEncoder, Templat
 
 def fit_example(whole: Example, processor: Any, family: type[Family], budget: Budget) -> FittedExample:
     """Decodes nothing. Raises ValueError for an example that no budget would let through."""
-    prompt, (rules, prompts) = render_prompt(whole, processor, family.chat), _counting(processor, family)
+    rules, prompts = _counting(processor, family)
+    prompt = render_prompt(whole, prompts)
     images = [ImageFacts(*image.unturned_size).with_boxes(image.box_grid) for image in whole.images]
-    videos = list(map(_facts, whole.videos))
+    videos = [VideoFacts.even(v.images[0].unturned_size, len(v.images), v.timestamps) for v in whole.videos]
     costs = rules.costs(Samples.of(images, videos, prompts.count(whole.conversation, images, videos)), budget)
     if costs.problems[0] & Problem.EXTREME_ASPECT_RATIO.bit:
         raise ValueError(f"{Problem.EXTREME_ASPECT_RATIO.message} {Problem.EXTREME_ASPECT_RATIO.fix}")
@@ -70,12 +71,7 @@ def fit_example(whole: Example, processor: Any, family: type[Family], budget: Bu
         [image.at(size) for image, size in zip(whole.images, sizes, strict=False)],
         [_within(video, *shape) for video, shape in zip(whole.videos, fitted.videos, strict=False)],
     )
-    return FittedExample(example, render_prompt(example, processor, family.chat), budget, overrun)
-
-
-def _facts(video: TimedFrames) -> VideoFacts:
-    count = len(video.images)
-    return VideoFacts(*video.images[0].unturned_size, count, count, pack_times(video.timestamps))
+    return FittedExample(example, render_prompt(example, prompts), budget, overrun)
 
 
 def _within(video: TimedFrames, width: int, height: int, frames: int) -> TimedFrames:

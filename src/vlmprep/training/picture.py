@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.media.image_repair import as_shown
 from vlmprep.media.images import opened, orientation, pending_orientation
 from vlmprep.training.jpeg import decode_jpeg

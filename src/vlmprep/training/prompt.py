@@ -1,25 +1,21 @@
-"""Check an example, and render it with the processor's chat template."""
+"""Check an example, and render it as it was counted."""
 
-from typing import Any
-
-from vlmprep.core.conversation import ROLES, Conversation, is_media, parts_of, plain_content
+from vlmprep.core.conversation import ROLES, Conversation, is_media, parts_of
 from vlmprep.models.families.family import ChatFormat
+from vlmprep.models.text.prompts import TemplatePrompts
 from vlmprep.training.example import Example
 
 
-def render_prompt(example: Example, processor: Any, chat: ChatFormat) -> str:
-    """The prompt, with one placeholder for each image and video. Raises ValueError for a bad example."""
-    messages = example.conversation.messages
+def render_prompt(example: Example, prompts: TemplatePrompts) -> list[tuple[str, bool]]:
+    """The prompt's pieces, each with whether it is trained on. Raises ValueError for a bad example."""
+    messages, chat = example.conversation.messages, prompts.chat
     _check_turns(example.conversation, chat)
     example.check_tag_counts()
-    prompt: str = processor.apply_chat_template(
-        [turn | {"content": plain_content(turn["content"])} for turn in messages],
-        tools=example.conversation.tools,
-        tokenize=False,
-    )
+    spans = prompts.spans(example.conversation)
+    prompt = "".join(text for text, _ in spans)
     for kind, placeholder, count in (
-        ("image", processor.image_token, len(example.images)),
-        ("video", processor.video_token, len(example.videos)),
+        ("image", chat.image_token, len(example.images)),
+        ("video", chat.video_token, len(example.videos)),
     ):
         if prompt.count(placeholder) != count:
             raise ValueError(
@@ -31,8 +27,12 @@ def render_prompt(example: Example, processor: Any, chat: ChatFormat) -> str:
         raise ValueError("There is no assistant turn to learn from. Add one, or exclude the sample.")
     if any(is_media(part) for answer in answers for part in parts_of(answer)):
         raise ValueError("An answer holds an image or video. Move the tags into user turns.")
+    if not any(trained for _, trained in spans):
+        raise ValueError(
+            f"The chat template starts no answer with {chat.answer_start!r}. Use the model's own."
+        )
     _check_videos(example)
-    return prompt
+    return spans
 
 
 def _check_turns(conversation: Conversation, chat: ChatFormat) -> None:

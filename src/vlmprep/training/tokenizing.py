@@ -14,7 +14,6 @@ from vlmprep.options.budget import Budget
 from vlmprep.training.example import TimedFrames
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.sequence import MEDIA_FIELDS, MediaItem, TokenSequence
-from vlmprep.training.supervision import supervised_mask
 
 # Processors take a time only as a frame number over a rate. At this rate, the number is milliseconds.
 _TICKS_PER_SECOND = 1000
@@ -31,7 +30,7 @@ def tokenize(
     choices = [frames_to_train_on(len(v.images), budget.max_num_frames, patch) for v in example.videos]
     videos = [video.only(chosen) for video, chosen in zip(example.videos, choices, strict=True)]
     output = processor(
-        text=[fitted.prompt],
+        text=["".join(text for text, _ in fitted.prompt)],
         images=[image.image() for image in example.images] or None,
         videos=[[frame.image() for frame in video.images] for video in videos] or None,
         images_kwargs=steps | bounds,
@@ -42,12 +41,7 @@ def tokenize(
     )
     # The tokenizer's own way to tensors takes longer than the tokenizing.
     ids = torch.from_numpy(np.array(output["input_ids"][0], np.int64))
-    supervised = supervised_mask(output["input_ids"][0], processor.tokenizer, family.chat)
-    if not supervised.any():
-        raise ValueError(
-            f"The chat template starts no answer with {family.chat.answer_start!r}. "
-            f"Use the template that comes with {family.name}."
-        )
+    supervised = _supervised(output, fitted.prompt)
     seconds = []
     if "second_per_grid_ts" in output:
         seconds = [
@@ -56,6 +50,20 @@ def tokenize(
     video_grids = [math.ceil(len(chosen) / patch) if family.pools_frames else 1 for chosen in choices]
     grid_counts = {"image": [1] * len(example.images), "video": video_grids}
     return TokenSequence(ids, supervised, _locate_media(output, grid_counts, processor, family.chat), seconds)
+
+
+def _supervised(output: Any, prompt: list[tuple[str, bool]]) -> torch.Tensor:
+    """The tokens that hold some of a trained piece. One may also hold the end of the role marker."""
+    first_characters, end_characters = zip(*output["offset_mapping"][0], strict=True)
+    media = output["text_replacement_offsets"][0]
+    mask, start = torch.zeros(len(end_characters), dtype=torch.bool), 0
+    for text, trained in prompt:
+        if trained:
+            before = [each for each in media if each["span"][1] <= start]
+            at = start + (before[-1]["new_span"][1] - before[-1]["span"][1] if before else 0)
+            mask[bisect_right(end_characters, at) : bisect_left(first_characters, at + len(text))] = True
+        start += len(text)
+    return mask
 
 
 def image_bounds(processor: Any, budget: Budget) -> dict[str, int]:

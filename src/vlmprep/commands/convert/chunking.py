@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from itertools import groupby, islice
 from typing import Any, Literal, NamedTuple
@@ -11,17 +11,19 @@ import numpy as np
 import numpy.typing as npt
 
 from vlmprep.commands.convert.settings import ConversionSettings
-from vlmprep.commands.convert.spool import Entry, SpoolWriter, member_key
-from vlmprep.core.sample import BadRow, Row
+from vlmprep.commands.convert.spool import SpoolWriter, member_key
+from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.sources.archives.clip_sources import clip_hash
 from vlmprep.sources.archives.media_store import MediaStores
 from vlmprep.sources.archives.paths import loose_form
 from vlmprep.sources.archives.places import MediaPlaces
 from vlmprep.sources.archives.spill import Spill
 from vlmprep.sources.containers.record import Record
+from vlmprep.sources.mapping.row import Row
+from vlmprep.sources.rows import Entry
 from vlmprep.sources.samples import split_of
 from vlmprep.sources.survey import Survey
-from vlmprep.steps.clips import clip_hash
 
 # A small job still gets chunks for several workers, and a large one chunks of a few minutes.
 _CHUNKS_AIMED_AT = 64
@@ -43,7 +45,7 @@ class Chunk(NamedTuple):
     stop: int | None = None
     file: int = 0
     archive: str = ""
-    more: Sequence[int | None] = ()
+    more: tuple[int | None, ...] = ()
     """The rows that it also takes from the start of each following file. None is all of them."""
 
     def ranges(self) -> list[tuple[int, int, int | None]]:
@@ -145,7 +147,7 @@ def _table_chunks(files: list[Chunk], step: int) -> list[Chunk]:
     for file in files:
         rows = file.rows or 0
         if taken := min(room, rows):
-            chunks[-1] = chunks[-1]._replace(more=[*chunks[-1].more, taken])
+            chunks[-1] = chunks[-1]._replace(more=(*chunks[-1].more, taken))
         chunks += [Chunk("table", at, min(at + step, rows), file.file) for at in range(taken, rows, step)]
         room = step - (chunks[-1].rows or 0) if rows else 0
     return chunks
@@ -156,7 +158,7 @@ def _shard_chunks(files: list[Chunk], survey: Survey) -> list[Chunk]:
     for file in files:
         size = (survey.root / survey.files[file.file].name).stat().st_size
         if chunks and (held := held + size) <= _MOST_SHARD_BYTES_JOINED:
-            chunks[-1] = chunks[-1]._replace(more=[*chunks[-1].more, file.stop])
+            chunks[-1] = chunks[-1]._replace(more=(*chunks[-1].more, file.stop))
         else:
             chunks.append(file)
             held = size

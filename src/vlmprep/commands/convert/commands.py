@@ -3,18 +3,19 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vlmprep.commands.convert.plan import ConversionPlan
 from vlmprep.commands.convert.preview import dry_run
 from vlmprep.commands.convert.settings import ConversionSettings
-from vlmprep.commands.writing.planning import with_target
+from vlmprep.commands.writing.planning import plan_job, with_target
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.bucket_folder import output_folder
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.run import with_task_id
-from vlmprep.jobs.start import start_job
+from vlmprep.jobs.start import go_on
 from vlmprep.jobs.submit import show_script
 from vlmprep.options.commands import Prepare, PrepareMantis
 from vlmprep.options.groups import RunOptions
@@ -80,7 +81,8 @@ def _job(
 def _convert(out: OutputFolder, settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:
     if run.dry_run:
         return show_script(out, run) if run.slurm else dry_run(settings, run)
-    return start_job(out, ConversionPlan, settings, run)
+    make = partial(ConversionPlan.make, out, settings, run)
+    return go_on(out, plan_job(out, ConversionPlan, settings, run, make), run)
 
 
 def _of_subsets(rows: Rows, subsets: Sequence[str]) -> Iterator[Mapping[str, Any]]:

@@ -8,17 +8,19 @@ from pathlib import Path
 
 from vlmprep.commands.convert.settings import ConversionSettings
 from vlmprep.core.errors import StorageError, UsageError
-from vlmprep.core.sample import BadRow, Reason, Row
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.models.target import Target
+from vlmprep.sources.archives.clip_sources import are_animations
 from vlmprep.sources.archives.media_store import MediaStore, MediaStores
 from vlmprep.sources.archives.paths import tidy
 from vlmprep.sources.archives.places import MediaPlaces
 from vlmprep.sources.archives.spill import Spill
 from vlmprep.sources.find.listing import list_folder
 from vlmprep.sources.find.presets import Preset
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.samples import split_of
 from vlmprep.sources.survey import Survey
-from vlmprep.steps.clips import NEEDS_SOURCE_FPS, are_animations
+from vlmprep.steps.clips import NEEDS_SOURCE_FPS
 from vlmprep.storage.paths import is_remote, path_of
 
 log = logging.getLogger(__name__)

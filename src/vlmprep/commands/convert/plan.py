@@ -2,7 +2,8 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 from vlmprep.commands.convert.chunking import Chunk, archive_chunks, cut_into_chunks
@@ -12,14 +13,22 @@ from vlmprep.commands.convert.settings import ConversionSettings
 from vlmprep.commands.convert.spool import is_whole
 from vlmprep.commands.convert.streaming import share_out
 from vlmprep.commands.convert.worker import ConversionWorker
+from vlmprep.commands.writing.job import DatasetJob
+from vlmprep.commands.writing.plan import Worker
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.jobs.plan import Assignment, Plan, Receipt, Worker
+from vlmprep.jobs.plan import Assignment, Receipt
 from vlmprep.models.target import Target
 from vlmprep.options.groups import RunOptions
-from vlmprep.sources.archives.places import MediaPlaces, PlaceFinder, places_from_json, places_to_json
+from vlmprep.sources.archives.places import (
+    ListedPlaces,
+    MediaPlaces,
+    PlaceFinder,
+    linked_places,
+    listed_places,
+)
 from vlmprep.sources.find.fingerprints import Fingerprint, fingerprint_files, has_changed
-from vlmprep.sources.find.locate import Located, Source, locate
+from vlmprep.sources.find.locate import Located, locate
 from vlmprep.sources.find.unread import check_unread
 from vlmprep.sources.mapping.function import RowFunction
 from vlmprep.sources.rows import RowPath
@@ -32,14 +41,14 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConversionPlan(Plan):
+class ConversionPlan(DatasetJob):
     kind = "convert"
 
     settings: ConversionSettings
     root: str
     commit: str | None
     files: list[SourceFile]
-    places: list[MediaPlaces]
+    listed_places: list[ListedPlaces]
     chunks: list[Chunk]
     annotations: dict[str, Fingerprint]
     function: RowFunction | None = None
@@ -66,7 +75,7 @@ class ConversionPlan(Plan):
             root=str(found.root),
             commit=located.commit,
             files=found.files,
-            places=found.places,
+            listed_places=listed_places(found.places),
             annotations=annotations,
             chunks=chunks,
             spool=spool,
@@ -78,25 +87,9 @@ class ConversionPlan(Plan):
             announce(out, found, plan.rows, settings, run, target.spec)
         return plan
 
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> Self:
-        request = value.pop("request")
-        return replace(
-            cls(
-                settings=ConversionSettings.among(request | {"source": Source.from_json(request["source"])}),
-                **value,
-            ),
-            files=[SourceFile.from_json(file) for file in value["files"]],
-            places=places_from_json(value["places"]),
-            chunks=[Chunk(*chunk) for chunk in value["chunks"]],
-            function=RowFunction(**value["function"]) if value.get("function") else None,
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        return Plan.to_json(replace(self, places=[])) | {"places": places_to_json(self.places)}
-
-    def settings_json(self) -> dict[str, Any]:
-        return asdict(self.settings) | {"source": self.settings.source.to_json()}
+    @cached_property
+    def places(self) -> list[MediaPlaces]:
+        return linked_places(self.listed_places)
 
     def chunk_sizes(self) -> dict[int, int | None]:
         return {index: chunk.rows for index, chunk in enumerate(self.chunks) if chunk.kind != "leftover"}
@@ -173,7 +166,7 @@ class ConversionPlan(Plan):
                     f"{added[0].archive} is new, and this job streams none. Unpack it, or use --overwrite."
                 )
             added = []
-        return replace(self, places=places, chunks=self.chunks + added)
+        return replace(self, listed_places=listed_places(places), chunks=self.chunks + added)
 
 
 def _count_excluded(located: Located) -> int:

@@ -5,31 +5,34 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
-from vlmprep.commands.convert.draft import Draft
 from vlmprep.commands.convert.first_look import check_first_rows, check_video_is_trainable
 from vlmprep.commands.convert.settings import ConversionSettings
-from vlmprep.commands.convert.spool import Entry
+from vlmprep.commands.writing.encoding import Encoded, encoded
 from vlmprep.commands.writing.planning import target_of
 from vlmprep.core.conversation import parse_conversation
-from vlmprep.core.sample import BadRow, Reason, Reject, Row
+from vlmprep.core.rejects import Reason, Reject
+from vlmprep.core.sample import Sample
 from vlmprep.core.wording import human_bytes, mapped_splits
 from vlmprep.dataset.format.codec import MEMBERS, read_members
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.format.writer import BLOCK, padded
-from vlmprep.jobs.plan import Encoded
 from vlmprep.models.target import TargetSpec
 from vlmprep.options.groups import RunOptions
+from vlmprep.sources.archives.spill import Spill
 from vlmprep.sources.find.locate import locate
 from vlmprep.sources.find.unread import check_unread
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.task import Task
-from vlmprep.sources.samples import RowReader, split_of
+from vlmprep.sources.rows import Entry
+from vlmprep.sources.samples import SampleReader, split_of
 from vlmprep.sources.survey import Survey, survey
-from vlmprep.steps.pipeline import Stages
+from vlmprep.steps.frames import Planned
+from vlmprep.steps.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 _ROWS_WITH_CLIPS = 20
@@ -89,26 +92,24 @@ def describe_layout(group: dict[str, Any]) -> str:
 
 
 @contextmanager
-def _first_drafts(
+def _first_samples(
     found: Survey, settings: ConversionSettings, run: RunOptions, spec: TargetSpec
-) -> Iterator[tuple[Stages, list[list[Draft | Reject]]]]:
+) -> Iterator[tuple[Pipeline, list[list[Sample | Reject]]]]:
     entries = [
         Entry(number, row, record)
         for number, (file, head) in enumerate(zip(found.files, found.heads, strict=False))
         for row, record in head.records.items()
     ]
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(Stages(OutputFolder(Path(scratch)), settings, run, spec)) as stages,
-    ):
-        reader = RowReader(found, settings, stages.spill)
-        results: list[list[Draft | Reject]] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        reader = SampleReader(found, settings, spill := Spill(lambda: Path(scratch, "spill")))
+        results: list[list[Sample | Reject]] = []
         kept: Counter[int] = Counter()
         for entry in entries[: settings.limit]:
             if kept[entry.file] < _ROWS_WITH_CLIPS or not found.files[entry.file].has_clips:
                 results.append(reader.read(entry))
                 kept[entry.file] += bool(results[-1])
-        yield stages, results
+        with closing(Pipeline(spec, settings, reader.store, spill, run.decode_timeout)) as pipeline:
+            yield pipeline, results
 
 
 def announce(
@@ -124,9 +125,9 @@ def announce(
         log.info(describe_layout(group))
     if not any(file.has_clips for file in found.files):
         return
-    with _first_drafts(found, settings, run, spec) as (stages, by_row):
-        drafts = list(chain.from_iterable(by_row))
-        per_row = _frame_bytes_per_row(stages, drafts) * len(drafts) / len(by_row)
+    with _first_samples(found, settings, run, spec) as (pipeline, by_row):
+        samples = list(chain.from_iterable(by_row))
+        per_row = _frame_bytes_per_row(pipeline, samples) * len(samples) / len(by_row)
     rows = rows or _rows_in_shards(found)
     size = int(per_row * rows)
     if not out.is_on_disk:
@@ -152,16 +153,16 @@ def _rows_in_shards(found: Survey) -> int:
     return max(round(sum(sizes) * count / (media + 4 * BLOCK * count)), count)
 
 
-def _frame_bytes_per_row(stages: Stages, drafts: list[Draft | Reject]) -> float:
+def _frame_bytes_per_row(pipeline: Pipeline, samples: list[Sample | Reject]) -> float:
     """From the indexes of a few clips. Where none can be opened yet, the most that the budget allows."""
     pixels: list[int] = []
-    with_clips = [draft for draft in drafts if isinstance(draft, Draft) and draft.row.clips]
-    for draft in with_clips[:: -(-len(with_clips) // _CLIPS_SIZED) or 1]:
-        with suppress(BadRow):
-            videos = stages.framer.fit(stages.repair_text(draft)).shape.videos
+    with_clips = [sample for sample in samples if isinstance(sample, Sample) and sample.videos]
+    for sample in with_clips[:: -(-len(with_clips) // _CLIPS_SIZED) or 1]:
+        if isinstance(planned := pipeline.framer.plan(sample), Planned):
+            videos = planned.shape.videos
             pixels.append(sum(len(video.numbers) * video.width * video.height for video in videos))
-    mean = sum(pixels) / len(pixels) if pixels else stages.fitter.most_frame_pixels()
-    return mean * _JPEG_BYTES_PER_PIXEL * (len(with_clips) / len(drafts) if with_clips else 1)
+    mean = sum(pixels) / len(pixels) if pixels else pipeline.fitter.most_frame_pixels()
+    return mean * _JPEG_BYTES_PER_PIXEL * (len(with_clips) / len(samples) if with_clips else 1)
 
 
 def dry_run(settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:
@@ -176,21 +177,26 @@ def dry_run(settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:
     rejects: list[Reject] = []
     repairs: Counter[str] = Counter()
     example, size, unchecked = None, 0.0, 0
-    with _first_drafts(found, settings, run, spec) as (stages, by_row):
-        drafts = list(chain.from_iterable(by_row))
-        for result in stages.convert(drafts):
-            if isinstance(result, Encoded):
-                example = example or _example(result)
-                size += sum(BLOCK + padded(len(member)) for member in result.members)
+    with _first_samples(found, settings, run, spec) as (pipeline, by_row):
+        samples = list(chain.from_iterable(by_row))
+        for result in pipeline(samples):
+            if isinstance(result, Sample):
+                stored = encoded(result)
+                example = example or _example(stored)
+                size += sum(BLOCK + padded(len(member)) for member in stored.members)
                 repairs.update(result.repairs)
             elif result.reason is Reason.MISSING_MEDIA and result.origin.file in unseen:
                 unchecked += 1
             else:
                 rejects.append(result)
         if unchecked and any(file.has_clips for file in found.files):
-            size += unchecked * _frame_bytes_per_row(stages, drafts)
+            size += unchecked * _frame_bytes_per_row(pipeline, samples)
     if example is None and unchecked:
-        example = {"messages": next(draft.row.messages for draft in drafts if isinstance(draft, Draft))}
+        example = {
+            "messages": next(
+                sample.conversation().messages for sample in samples if isinstance(sample, Sample)
+            )
+        }
     total = min(_count_rows(found), settings.limit or 2**63)
     subsets = len({file.subset for file in found.files})
     kept_share = max(len(by_row) - by_row.count([]), 1) / len(by_row)
@@ -210,8 +216,8 @@ def dry_run(settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:
     }
 
 
-def _example(encoded: Encoded) -> dict[str, Any]:
-    facts, stored = encoded.facts, read_members(dict(zip(MEMBERS, encoded.members, strict=True)))
+def _example(sample: Encoded) -> dict[str, Any]:
+    facts, stored = sample.facts, read_members(dict(zip(MEMBERS, sample.members, strict=True)))
     return {
         "key": facts.key,
         "split": facts.split,

@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -20,19 +20,12 @@ from vlmprep.core.hashing import stable_hash
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.media.blob import open_file
 from vlmprep.sources.containers.record import Record
+from vlmprep.sources.rows import Entry
 from vlmprep.storage.ahead import Extent, fetched_ahead
 from vlmprep.storage.paths import on_disk
 
 _FIELDS = ("offset", "size", "file", "row", "line", "streamed", "clip", "check")
 _ROW = np.dtype([(name, "<u8") for name in _FIELDS])
-
-
-class Entry(NamedTuple):
-    """A record, and where it is from."""
-
-    file: int
-    row: int
-    record: Record
 
 
 def member_key(places: int, path: str) -> int:

@@ -9,7 +9,7 @@ import xxhash
 
 from vlmprep.commands.convert.spool import Spool, member_key
 from vlmprep.core.limits import MAX_CLIP_BYTES
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Assignment, Receipt
 from vlmprep.media.blob import Blob

@@ -1,4 +1,4 @@
-"""A conversion's chunk: where its records come from, and their way through the stages."""
+"""A conversion's chunk: where its records come from, and their way through the steps."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -6,21 +6,23 @@ from functools import cache, cached_property
 from itertools import islice
 
 from vlmprep.commands.convert.chunking import Chunk
-from vlmprep.commands.convert.draft import Draft
 from vlmprep.commands.convert.settings import ConversionSettings
-from vlmprep.commands.convert.spool import Entry, Spool
+from vlmprep.commands.convert.spool import Spool
 from vlmprep.commands.convert.streaming import ArchiveJoin, Orders
-from vlmprep.core.sample import SPLITS, Reject
+from vlmprep.core.rejects import Reject
+from vlmprep.core.sample import SPLITS, Sample
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.fingerprints import archive_mark
-from vlmprep.jobs.plan import Assignment, Encoded, Receipt
+from vlmprep.jobs.plan import Assignment, Receipt
 from vlmprep.models.target import TargetSpec
 from vlmprep.options.groups import RunOptions
+from vlmprep.sources.archives.spill import Spill
 from vlmprep.sources.containers.record import Record
 from vlmprep.sources.containers.tables import Table, TableCursor
-from vlmprep.sources.samples import RowReader
+from vlmprep.sources.rows import Entry
+from vlmprep.sources.samples import SampleReader
 from vlmprep.sources.survey import Survey
-from vlmprep.steps.pipeline import Stages
+from vlmprep.steps.pipeline import Pipeline
 from vlmprep.storage.ahead import Extent, fetched_ahead
 
 
@@ -36,15 +38,15 @@ class ConversionWorker:
         target: TargetSpec,
     ) -> None:
         self._out, self._source, self._chunks, self._spool_name = out, source, chunks, spool
-        self._stages = Stages(out, settings, run, target)
-        self._reader = RowReader(source, settings, self._stages.spill)
+        self._reader = SampleReader(source, settings, spill := Spill(out.temporary_path))
+        self._pipeline = Pipeline(target, settings, self._reader.store, spill, run.decode_timeout)
         self._cursor: TableCursor | None = None
         self._last_clip: int | None = None
 
     def close(self) -> None:
-        self._stages.close()
+        self._pipeline.close()
 
-    def results(self, assignment: Assignment, receipt: Receipt) -> Iterator[Encoded | Reject]:
+    def results(self, assignment: Assignment, receipt: Receipt) -> Iterator[Sample | Reject]:
         chunk = self._chunks[assignment.chunk]
         receipt.filtered += self._source.excluded_rows if assignment.chunk == 0 else 0
         if chunk.kind in ("archive", "leftover"):
@@ -58,25 +60,24 @@ class ConversionWorker:
         receipt.media |= {path: archive_mark(path) for path in sorted(self._reader.stores.end_chunk())}
         receipt.splits, self._reader.splits_seen = self._reader.splits_seen, {}
 
-    def _convert(self, receipt: Receipt, entries: Iterable[Entry]) -> Iterator[Encoded | Reject]:
-        def drafts() -> Iterator[Draft | Reject]:
+    def _convert(self, receipt: Receipt, entries: Iterable[Entry]) -> Iterator[Sample | Reject]:
+        def samples() -> Iterator[Sample | Reject]:
             for results in map(self._reader.read, entries):
                 receipt.filtered += not results
                 receipt.added += max(len(results) - 1, 0)
                 yield from results
 
         is_remote = any(places.is_remote for places in self._source.places)
-        return self._stages.convert(fetched_ahead(drafts(), self._extents) if is_remote else drafts())
+        return self._pipeline(fetched_ahead(samples(), self._extents) if is_remote else samples())
 
-    def _extents(self, draft: Draft | Reject) -> Iterator[Extent]:
-        if isinstance(draft, Draft):
+    def _extents(self, sample: Sample | Reject) -> Iterator[Extent]:
+        if isinstance(sample, Sample):
             # Neighbours that share a clip open it once.
-            shares_clip, self._last_clip = draft.first_clip == self._last_clip is not None, draft.first_clip
-            clips = (
-                [] if shares_clip else [c.source for c in draft.row.clips if not isinstance(c.source, tuple)]
-            )
-            for reference in (*draft.row.images, *clips):
-                yield from draft.store.extents(reference)
+            shares_clip, self._last_clip = sample.first_clip == self._last_clip is not None, sample.first_clip
+            clips = [] if shares_clip else [video.source.source for video in sample.videos]
+            for reference in (*(image.source for image in sample.images), *clips):
+                if not isinstance(reference, tuple):
+                    yield from self._reader.store(sample.places).extents(reference)
 
     @cached_property
     def _spool(self) -> Spool:
@@ -99,7 +100,7 @@ class ConversionWorker:
             records = islice(file.reader.read(path), stop)
         return (Entry(number, row, record) for row, record in enumerate(records, start))
 
-    def _joined(self, chunk: Chunk, orders: Orders, receipt: Receipt) -> Iterator[Encoded | Reject]:
+    def _joined(self, chunk: Chunk, orders: Orders, receipt: Receipt) -> Iterator[Sample | Reject]:
         archives, claimed = [chunk.archive] if chunk.archive else orders.archives, list[int]()
         receipt.media = {path: archive_mark(path) for path in archives}
         used = {file.places_of(split) for file in self._source.files for split in SPLITS}

@@ -83,7 +83,7 @@ def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: 
     for code in settings.drop:
         if problem := Problem.__members__.get(code.upper()):
             problems = judged.outcomes.problems | judged.costs.problems
-            removals.remove(problems & problem.bit != 0, code, problem.message)
+            removals.remove(problems.has(problem.bit), code, problem.message)
         else:
             removals.remove(judged.outcomes.verdict == Verdict[code.upper()], code, f"Its verdict is {code}.")
     fetcher = SampleFetcher.of(judged.setup.selections)

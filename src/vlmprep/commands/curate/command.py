@@ -1,20 +1,20 @@
 """`vlmprep curate`."""
 
-import os
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from vlmprep.commands.curate.choosing import check_codes, choose
 from vlmprep.commands.curate.inputs import judged_inputs, open_inputs, unique_keys
 from vlmprep.commands.curate.plan import CurationPlan
 from vlmprep.commands.curate.settings import CurationSettings
-from vlmprep.commands.writing.planning import target_of
+from vlmprep.commands.writing.planning import plan_job, target_of
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.bucket_folder import output_folder
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.setup import remembered_flags, setup_of
 from vlmprep.jobs.run import with_task_id
-from vlmprep.jobs.start import start_job
+from vlmprep.jobs.start import go_on
 from vlmprep.jobs.submit import show_script
 from vlmprep.options.commands import Curate
 from vlmprep.options.groups import RunOptions
@@ -29,16 +29,18 @@ def curate(options: Curate) -> dict[str, Any]:
     if run.dry_run and run.slurm:
         return show_script(out, run)
     settings = _settings(options, out)
-    return _preview(settings, run) if run.dry_run else start_job(out, CurationPlan, settings, run)
+    if run.dry_run:
+        return _preview(settings, run)
+    make = partial(CurationPlan.make, out, settings, run)
+    return go_on(out, plan_job(out, CurationPlan, settings, run, make), run)
 
 
 def _settings(options: Curate, out: OutputFolder) -> CurationSettings:
     check_codes(options.drop)
     if options.skip_token_counts:
         raise UsageError("curate chooses and repairs by the counts. Leave out --skip-token-counts.")
-    given = [options.datasets] if isinstance(options.datasets, str | os.PathLike) else options.datasets
     datasets, against = (
-        [str(path_of(path).resolve()) for path in paths] for paths in (given, options.against)
+        [str(path_of(path).resolve()) for path in paths] for paths in (options.datasets, options.against)
     )
     selections = open_inputs(datasets)
     for root in (*(each.dataset.root for each in selections), *map(path_of, against)):

@@ -14,7 +14,8 @@ import xxhash
 from vlmprep.commands.curate.gallery import Gallery
 from vlmprep.core.arrays import Ints
 from vlmprep.core.conversation import TAG, plain_content, text_of
-from vlmprep.core.sample import SPLITS, BadRow
+from vlmprep.core.rejects import BadRow
+from vlmprep.core.sample import SPLITS
 from vlmprep.dataset.contents import Contents
 from vlmprep.dataset.fetching import Place, SampleFetcher, evenly, in_batches
 from vlmprep.media.likeness import are_alike, sketch

@@ -48,7 +48,7 @@ def fingerprint(path: str) -> str:
         files = []
         for selection in open_inputs([path]):
             dataset, shards = selection.dataset, selection.shards()
-            hashes = (dataset.manifest or {}).get("shards")
+            hashes = dataset.written
             digest.update(ascii((shards, sorted(dataset.excludes), dataset.field_map, hashes)).encode())
             files += [] if hashes else [dataset.root / name for name, _ in shards]
     for file in (file for file in files if file.exists()):

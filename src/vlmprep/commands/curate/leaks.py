@@ -19,7 +19,8 @@ import xxhash
 from vlmprep.commands.curate.gallery import Gallery
 from vlmprep.core.arrays import Ints
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow, readable
+from vlmprep.core.rejects import BadRow
+from vlmprep.core.sample import readable
 from vlmprep.dataset.fetching import Place, SampleFetcher, evenly, in_batches
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.opening import open_datasets

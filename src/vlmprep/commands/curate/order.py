@@ -55,7 +55,7 @@ def _as_they_are(judged: Judged, settings: CurationSettings) -> Bools:
     harmless = mask_of([Problem.MEDIA_MOVED, Problem.WRONG_TIMESTAMPS, *FITTING])
     if settings.over_budget == "keep":
         harmless |= mask_of(_ABOUT_THE_BUDGET)
-    is_sound = (judged.outcomes.problems | judged.costs.problems) & ~harmless == 0
+    is_sound = ~(judged.outcomes.problems | judged.costs.problems).has(~harmless)
     return np.asarray(is_own[judged.table["part"].to_numpy()] & is_sound & ~_may_shrink(judged, settings))
 
 

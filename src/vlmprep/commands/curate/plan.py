@@ -1,7 +1,7 @@
 """The plan of a curation. Planning decides what is removed and the order; chunks only read and write."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from vlmprep.commands.curate.choosing import choose
@@ -9,12 +9,13 @@ from vlmprep.commands.curate.inputs import fingerprint, judged_inputs, unique_ke
 from vlmprep.commands.curate.order import ORDER, PAIRS, write_order
 from vlmprep.commands.curate.settings import CurationSettings
 from vlmprep.commands.curate.worker import CurationWorker
+from vlmprep.commands.writing.job import DatasetJob
+from vlmprep.commands.writing.plan import Worker
 from vlmprep.commands.writing.planning import target_of
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.fetching import SampleFetcher, StoredDataset
 from vlmprep.dataset.format.checksums import file_digest
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.jobs.plan import Plan, Worker
 from vlmprep.models.target import Target
 from vlmprep.options.groups import RunOptions
 from vlmprep.storage.paths import on_disk
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CurationPlan(Plan):
+class CurationPlan(DatasetJob):
     kind = "curate"
     lists_removed = True
     keeps_order = True
@@ -44,11 +45,6 @@ class CurationPlan(Plan):
         spool, chunks = write_order(out, judged, keys, removals, settings)
         parts = list(SampleFetcher.of(judged.setup.selections).parts)
         return cls(settings=settings, parts=parts, fingerprints=marks, chunks=chunks, spool=spool)
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> Self:
-        plan = cls(settings=CurationSettings.among(value.pop("request")), **value)
-        return replace(plan, parts=[StoredDataset(**part) for part in value["parts"]])
 
     def chunk_sizes(self) -> dict[int, int | None]:
         return dict(enumerate(self.chunks))

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.contents import Contents
 from vlmprep.media.image_repair import thumbnail
 

@@ -22,13 +22,13 @@ from vlmprep.options.commands import Show
 _SHOWN_UNLESS_TOLD = 50
 
 
-class Found(NamedTuple):
+class Match(NamedTuple):
     place: Place
     split: str
     subset: str
 
 
-def by_key(setup: Setup, name: str) -> Found:
+def by_key(setup: Setup, name: str) -> Match:
     found = list(_with_key(setup, name))
     if not found:
         raise UsageError(
@@ -47,7 +47,7 @@ def by_key(setup: Setup, name: str) -> Found:
     return found[0]
 
 
-def _with_key(setup: Setup, name: str) -> Iterator[Found]:
+def _with_key(setup: Setup, name: str) -> Iterator[Match]:
     shard, tar, key = name.rpartition(".tar/")  # Energon before 7.3 puts the shard before the key.
     for part, selection in enumerate(setup.selections):
         require_chatml(dataset := selection.dataset)
@@ -57,16 +57,16 @@ def _with_key(setup: Setup, name: str) -> Iterator[Found]:
             for row in table.filter(pc.equal(table["key"], key)).to_pylist():
                 if row["shard"] in splits:
                     place = Place(part, row["shard"], row["offset"], row["size"], key)
-                    yield Found(place, splits[row["shard"]], row["subset"])
+                    yield Match(place, splits[row["shard"]], row["subset"])
             continue
         for each, split in splits.items():
             with suppress(tarfile.TarError, FileNotFoundError), (dataset.root / each).open("rb") as file:
                 for sample in (sample for sample in read_samples(file, lambda _: False) if sample.key == key):
                     place = Place(part, each, sample.offset, sample.size, key)
-                    yield Found(place, split, readable(dataset.root.name))
+                    yield Match(place, split, readable(dataset.root.name))
 
 
-def by_choice(setup: Setup, options: Show) -> tuple[list[Found], int]:
+def by_choice(setup: Setup, options: Show) -> tuple[list[Match], int]:
     """Those to show, and how many match."""
     judged = Judged(setup, load_table(setup, None))
     rows = (
@@ -81,6 +81,6 @@ def by_choice(setup: Setup, options: Show) -> tuple[list[Found], int]:
         )
     drawn = np.random.RandomState(options.seed % 2**32).permutation(rows)[: options.random]
     table = judged.table.take(drawn if options.random else rows[:_SHOWN_UNLESS_TOLD])
-    return list(map(Found, places_in(table), table["split"].to_pylist(), table["subset"].to_pylist())), len(
+    return list(map(Match, places_in(table), table["split"].to_pylist(), table["subset"].to_pylist())), len(
         rows
     )

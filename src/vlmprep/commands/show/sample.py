@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vlmprep.commands.show.finding import Found
+from vlmprep.commands.show.finding import Match
 from vlmprep.core.problems import problems_in
 from vlmprep.dataset.contents import Contents, measure
 from vlmprep.dataset.fetching import id_in
@@ -19,7 +19,7 @@ from vlmprep.models.counts.facts import SampleFacts, Samples, TextCounts
 from vlmprep.models.fitting import fit_conversation
 
 
-def describe(setup: Setup, found: Found, contents: Contents) -> tuple[dict[str, Any], Judged]:
+def describe(setup: Setup, found: Match, contents: Contents) -> tuple[dict[str, Any], Judged]:
     images, videos = measure(contents, Depth.PIXELS)
     conversation = contents.conversation
     counts = setup.target.prompts.count(conversation, images, videos) if conversation else TextCounts()

@@ -15,7 +15,7 @@ from vlmprep.commands.pages import write_html
 from vlmprep.commands.stats import charts
 from vlmprep.commands.stats.what_if import Curve
 from vlmprep.core.conversation import text_of
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.core.wording import recipe_encoder_lines
 from vlmprep.dataset.judged import Judged
 from vlmprep.media.image_repair import data_uri

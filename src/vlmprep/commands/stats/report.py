@@ -62,7 +62,7 @@ def _report(judged: Judged, curves: list[what_if.Curve], keep_share: float) -> d
         packable = delivered_lengths(costs, rules.judge(costs, packed), packed, trained_on)
     rejects: Counter[str] = Counter()
     for manifest in filter(None, (selection.dataset.manifest for selection in setup.selections)):
-        rejects.update(manifest["totals"]["rejects_by_reason"])
+        rejects.update(manifest.totals.rejects_by_reason)
     return {
         **setup.to_json(),
         **_describe(judged, slice(None)),

@@ -19,7 +19,7 @@ def crash_in_model(judged: Judged, split: str) -> str | None:
     outcomes, rows = judged.outcomes, judged.groups("split").get(split, np.zeros(0, np.int64))
     rows = rows[outcomes.verdict[rows] < Verdict.DROPPED]
     for problem in _CRASHING:
-        if len(found := rows[outcomes.problems[rows] & problem.bit != 0]):
+        if len(found := rows[outcomes.problems[rows].has(problem.bit)]):
             ours_fits = problem is Problem.MEDIA_CUT and "vlmprep" in judged.setup.target.family.encoders
             return (
                 f"The model would raise on {len(found):,} of the {split} samples, such as "

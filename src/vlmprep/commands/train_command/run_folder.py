@@ -13,16 +13,16 @@ from vlmprep.storage.paths import in_energon
 def own_folder(setup: Setup, settings: list[str]) -> Path:
     """The same for the same launch, so that a requeued job resumes; another for other data or settings."""
     data = [
-        (each.shards(), each.shares, sorted(each.dataset.excludes), each.dataset.shard_counts)
+        (
+            each.shards(),
+            each.shares,
+            sorted(each.dataset.excludes),
+            each.dataset.written or each.dataset.shard_counts,
+        )
         for each in setup.selections
-    ]
-    digests = [
-        shard["xxh3_128"]
-        for each in setup.selections
-        for shard in (each.dataset.manifest or {}).get("shards", ())
     ]
     name = re.sub(r"[^\w-]+", "_", setup.path.stem, flags=re.ASCII)[:40]
-    identity = fingerprint({"": ascii([settings, data, digests]).encode()})
+    identity = fingerprint({"": ascii([settings, data]).encode()})
     return Path("nemo_experiments", f"{name}-{identity[:8]}")
 
 

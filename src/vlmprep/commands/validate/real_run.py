@@ -70,7 +70,7 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
         return result
 
     # A part that names a URL or a path would make the real encoder fetch it.
-    unfit = unfit | (judged.samples["text_problems"] & Problem.EXTERNAL_MEDIA.bit != 0)
+    unfit = unfit | judged.samples.problems.has(Problem.EXTERNAL_MEDIA.bit)
     if unfit.any():
         result.not_run.append(
             f"{unfit.sum():,} samples with repeated keys or outside media can't be given to a real encoder."

@@ -30,7 +30,7 @@ def choose_samples(judged: Judged, rows: Ints, options: RealRunOptions) -> tuple
     ]
     delivered = rows[judged.outcomes.verdict[rows] < Verdict.DROPPED]
     extremes = [delivered[values[delivered].argmax()] for values in measures if len(delivered)]
-    examples = rows[np.unique(judged.outcomes.problems[rows], return_index=True)[1]][:16]
+    examples = rows[np.unique(judged.outcomes.problems[rows].distinct()[1], return_index=True)[1]][:16]
     drawn = np.random.default_rng(options.seed).choice(rows, options.random_samples, replace=False)
     return np.unique(np.concatenate([np.array(extremes, np.int64), examples, drawn])), drawn
 

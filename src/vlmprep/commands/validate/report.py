@@ -35,7 +35,7 @@ Details = dict[tuple[str, str], str]
 
 
 @dataclass(frozen=True)
-class Validation:
+class ValidationReport:
     summary: dict[str, Any]
     groups: list[Findings]
     table: pa.Table
@@ -44,7 +44,7 @@ class Validation:
         return (finding for group in self.groups for finding in group.each(self.table))
 
 
-def validate(options: Validate) -> Validation:
+def validate(options: Validate) -> ValidationReport:
     """Check every sample, then run some through a real encoder."""
     if not (str(options.real_samples).isdigit() or options.real_samples in ("all", "none")):
         raise UsageError(f"--real-samples is {options.real_samples}. Give a number, 'all' or 'none'.")
@@ -102,7 +102,7 @@ def validate(options: Validate) -> Validation:
         summary["excluded"] = _write_excludes(
             judged, failing + [g for g in groups if g.code in options.exclude_code]
         )
-    return Validation(summary, groups, judged.table)
+    return ValidationReport(summary, groups, judged.table)
 
 
 def _scan(
@@ -118,7 +118,7 @@ def _scan(
     # A shard that is listed twice has been reported, and is read once.
     jobs = {job.shard: job for job in scan_jobs(selection, setup.target, Depth.PIXELS) if dataset.field_map}
     present = [job for job in jobs.values() if (dataset.root / job.shard).is_file()]
-    hashes = {shard["name"]: shard["xxh3_128"] for shard in (dataset.manifest or {}).get("shards", [])}
+    hashes = {name: shard.xxh3_128 for name, shard in dataset.written.items()}
     samples = sum(dataset.shard_counts.get(job.shard, 0) for job in present)
     for job, scan in zip(present, scan_all(present, samples, workers), strict=True):
         groups += check_shard(dataset, job.shard, scan, hashes)

@@ -2,20 +2,22 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import ExitStack
 
 import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vlmprep.commands.writing.encoding import Encoded, encoded
+from vlmprep.commands.writing.plan import DatasetPlan, Results, Worker
 from vlmprep.commands.writing.publish import WORKING_COLUMNS
 from vlmprep.core.processes import report_progress
-from vlmprep.core.sample import SPLITS, Reject, Removed
+from vlmprep.core.rejects import Reject, Removed
+from vlmprep.core.sample import SPLITS, Sample
 from vlmprep.dataset.format.codec import MEMBERS
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.format.writer import ShardWriter
-from vlmprep.jobs.plan import Assignment, Encoded, Plan, Receipt, Worker
+from vlmprep.jobs.plan import Assignment, Receipt
 from vlmprep.jobs.receipts import write_chunk_file, write_receipt
 from vlmprep.models.counts.fact_tables import rows_table, side_by_side, table_of
 from vlmprep.models.target import Target
@@ -28,7 +30,7 @@ _ROWS_PER_PROGRESS = 100
 class ChunkWriter(ExitStack):
     """A chunk's shards, of all splits."""
 
-    def __init__(self, out: OutputFolder, plan: Plan, receipt: Receipt) -> None:
+    def __init__(self, out: OutputFolder, plan: DatasetPlan, receipt: Receipt) -> None:
         super().__init__()
         caps = plan.settings.max_samples_per_tar, plan.settings.max_bytes_per_tar
         self._receipt = receipt
@@ -53,7 +55,7 @@ def write_table(out: OutputFolder, receipt: Receipt, table: pa.Table) -> None:
 class ChunkRunner:
     """Each process of a pool gets a copy, which starts its own worker."""
 
-    def __init__(self, out: OutputFolder, plan: Plan, run: RunOptions) -> None:
+    def __init__(self, out: OutputFolder, plan: DatasetPlan, run: RunOptions) -> None:
         self._out, self._plan, self._run = out, plan, run
         self._target = Target(plan.target(out))
         self._worker: Worker | None = None
@@ -76,7 +78,7 @@ class ChunkRunner:
             self._worker.close()
         self._worker = None
 
-    def _write(self, receipt: Receipt, results: Iterator[Encoded | Reject | Removed]) -> None:
+    def _write(self, receipt: Receipt, results: Results) -> None:
         out, tally = self._out, Tally(self._target.prompts)
         facts, extents, working, rejected = [], [], [], []
         repairs: Counter[str] = Counter()
@@ -84,7 +86,9 @@ class ChunkRunner:
         reported = 0
         with ChunkWriter(out, self._plan, receipt) as writer:
             for result in results:
-                if isinstance(result, Removed):
+                if isinstance(result, Sample):
+                    result = encoded(result, not self._plan.settings.skip_token_counts)
+                elif isinstance(result, Removed):
                     removed.append(result.to_json())
                     if result.reject is None:
                         receipt.filtered += 1

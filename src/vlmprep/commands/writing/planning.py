@@ -5,17 +5,18 @@ Tasks may all do this at once. Each writes the same bytes, and the first plan to
 
 import json
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any, TypeVar
 
 import xxhash
 
+from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.core.errors import UsageError
-from vlmprep.dataset.format.checksums import with_checksum
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.jobs.fingerprints import codec_versions
-from vlmprep.jobs.plan import CONVERSION, Plan, load_plan, save_plan
+from vlmprep.jobs.plan import load_plan, save_plan
 from vlmprep.models.defaults import default_limits, encoder_for
 from vlmprep.models.families.qwen3_vl import Qwen3VL
 from vlmprep.models.processor_files import ProcessorFiles, fingerprint
@@ -67,7 +68,14 @@ def target_of(settings: JobSettings) -> Target:
     )
 
 
-def plan_job(out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run: RunOptions) -> Plan:
+def plan_job(
+    out: OutputFolder,
+    kind: type[DatasetPlan],
+    settings: PlannedSettings,
+    run: RunOptions,
+    make: Callable[[Target], DatasetPlan],
+) -> DatasetPlan:
+    """The plan that is in the folder, if it is for this request. Otherwise the one that `make` gives."""
     if out.root.exists() and not out.root.is_dir():
         raise UsageError(f"--output-dir {out.root} is a file. Give a folder.")
     is_task = run.num_tasks is not None and run.task_id is not None
@@ -85,12 +93,24 @@ def plan_job(out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run
             f"{out.root} holds a dataset that vlmprep did not write, and --overwrite removes only what "
             "vlmprep wrote. Use another --output-dir, or remove the shards and .nv-meta yourself."
         )
-    return _make_plan(out, kind, settings, run, start_again=run.overwrite and not is_task)
+    plan = _with_tools(settings, run, make)
+    replaces = run.overwrite and not is_task and out.plan.exists()
+    # Starting again is another job even with the same settings: a loose image may have been replaced.
+    salt = secrets.token_bytes(8) if replaces else b""
+    identity = xxhash.xxh3_64_hexdigest(json.dumps(plan.to_json()).encode() + salt)
+    plan = replace(plan, identity=identity, clears=replaces)
+    if replaces:
+        save_plan(out, plan)
+        return plan
+    out.create_json(out.plan, plan.to_json())
+    landed = load_plan(out, kind)
+    _refuse_changes(out, _differences(settings, landed.settings) or _changed_inputs(landed))
+    return landed
 
 
-def _make_plan(
-    out: OutputFolder, kind: type[Plan], settings: PlannedSettings, run: RunOptions, start_again: bool
-) -> Plan:
+def _with_tools(
+    settings: PlannedSettings, run: RunOptions, make: Callable[[Target], DatasetPlan]
+) -> DatasetPlan:
     target = target_of(settings)
     target.prompts.count_text("Fail now, if the tokenizer or the template is broken.")
     usual = vars(Budget()) | default_limits(target.encoder, target.recipe)
@@ -99,22 +119,7 @@ def _make_plan(
     )
     original, copy = target.files.contents() if target.files else {}, target.training_copy()
     processor = {"original": fingerprint(original), "copy": fingerprint(copy)} if copy else None
-    plan = kind.make(out, settings, run, target)
-    plan = replace(
-        plan, processor=processor, codecs=codec_versions(), run=run.carried_over(), conversion=CONVERSION
-    )
-    replaces = start_again and out.plan.exists()
-    # Starting again is another job even with the same settings: a loose image may have been replaced.
-    salt = secrets.token_bytes(8) if replaces else b""
-    identity = xxhash.xxh3_64_hexdigest(json.dumps(plan.to_json()).encode() + salt)
-    plan = replace(plan, identity=identity, clears=replaces)
-    if replaces:
-        save_plan(out, plan)
-        return plan
-    out.create_json(out.plan, with_checksum(plan.to_json()))
-    landed = load_plan(out, kind)
-    _refuse_changes(out, _differences(settings, landed.settings) or _changed_inputs(landed))
-    return landed
+    return replace(make(target), processor=processor, codecs=codec_versions(), run=run.carried_over())
 
 
 def _differences(now: JobSettings, earlier: JobSettings) -> list[str]:
@@ -136,7 +141,7 @@ def _refuse_changes(out: OutputFolder, changes: list[str], advice: str = _START_
         raise UsageError(f"{out.root} holds another job: {'; '.join(changes[:8])}{more}. {advice}")
 
 
-def _changed_inputs(plan: Plan) -> list[str]:
+def _changed_inputs(plan: DatasetPlan) -> list[str]:
     changes, model = plan.changed_inputs(), path_of(plan.settings.processor_folder())
     if (
         plan.processor
@@ -147,18 +152,15 @@ def _changed_inputs(plan: Plan) -> list[str]:
     return changes
 
 
-def refuse_changed_inputs(out: OutputFolder, plan: Plan) -> None:
+def refuse_changed_inputs(out: OutputFolder, plan: DatasetPlan) -> None:
     _refuse_changes(out, _changed_inputs(plan), "Restore the inputs, or run the converter with --overwrite.")
 
 
-def require_same_tools(out: OutputFolder, plan: Plan) -> None:
-    """A process that would encode or count differently from the plan must not add to its job."""
-    provide_processor(out, plan)
-    if not plan.converts_as_now:
-        raise UsageError(
-            f"{out.root} was begun by another release, which converts otherwise: finish it with that one, "
-            "or run the converter with --overwrite."
-        )
+def codec_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("av", "pillow", "simplejpeg")}
+
+
+def require_same_codecs(out: OutputFolder, plan: DatasetPlan) -> None:
     now = codec_versions()
     _refuse_changes(
         out,
@@ -171,7 +173,7 @@ def require_same_tools(out: OutputFolder, plan: Plan) -> None:
     )
 
 
-def provide_processor(out: OutputFolder, plan: Plan) -> None:
+def provide_processor(out: OutputFolder, plan: DatasetPlan) -> None:
     """Save the processor's copy, unless it is there and as it was planned."""
     if plan.processor is None:
         return

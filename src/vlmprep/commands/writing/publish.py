@@ -4,24 +4,27 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vlmprep.commands.writing.configs import write_configs
+from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.commands.writing.shard_order import spread
 from vlmprep.core.sample import SPLITS
 from vlmprep.dataset.format import energon_meta
 from vlmprep.dataset.format.checksums import file_digest, with_checksum
 from vlmprep.dataset.format.codec import MEMBERS
 from vlmprep.dataset.format.folder import CONFIG_FILES, FORMAT_VERSION, INFO_FILES, OutputFolder
+from vlmprep.dataset.format.manifest import Manifest, RememberedTarget, Totals
 from vlmprep.dataset.format.writer import ShardRecord
 from vlmprep.dataset.opening import BrokenMetadata, read_manifest, read_mapping
 from vlmprep.dataset.tables import read_parquet
-from vlmprep.jobs.plan import Plan, Receipt
+from vlmprep.jobs.plan import Receipt
 from vlmprep.jobs.receipts import chunk_file
+from vlmprep.models.target import Target
 from vlmprep.storage.paths import each_at
 from vlmprep.version import __version__
 
@@ -37,26 +40,24 @@ def shards_of(receipts: list[Receipt]) -> list[ShardRecord]:
     return sorted(shard for receipt in receipts for shard in receipt.shards)
 
 
-def totals(receipts: list[Receipt]) -> dict[str, Any]:
+def totals(receipts: list[Receipt]) -> Totals:
     rejects: Counter[str] = Counter()
     repairs: Counter[str] = Counter()
     for receipt in receipts:
         rejects.update(receipt.rejects)
         repairs.update(receipt.repairs)
     shards = shards_of(receipts)
-    return {
-        "rows": sum(receipt.rows for receipt in receipts),
-        "written": {
-            split: sum(shard.samples for shard in shards if shard.split == split) for split in SPLITS
-        },
-        "rejected": rejects.total(),
-        "filtered": sum(receipt.filtered for receipt in receipts),
-        "added": sum(receipt.added for receipt in receipts),
-        "repaired": sum(receipt.repaired for receipt in receipts),
-        "rejects_by_reason": dict(rejects.most_common()),
-        "repairs_by_kind": dict(repairs.most_common()),
-        "bytes": sum(shard.bytes for shard in shards),
-    }
+    return Totals(
+        rows=sum(receipt.rows for receipt in receipts),
+        written={split: sum(shard.samples for shard in shards if shard.split == split) for split in SPLITS},
+        rejected=rejects.total(),
+        filtered=sum(receipt.filtered for receipt in receipts),
+        added=sum(receipt.added for receipt in receipts),
+        repaired=sum(receipt.repaired for receipt in receipts),
+        rejects_by_reason=dict(rejects.most_common()),
+        repairs_by_kind=dict(repairs.most_common()),
+        bytes=sum(shard.bytes for shard in shards),
+    )
 
 
 def is_published(out: OutputFolder, receipts: list[Receipt], with_energon: bool = True) -> bool:
@@ -71,17 +72,15 @@ def is_published(out: OutputFolder, receipts: list[Receipt], with_energon: bool 
                 return False
     except BrokenMetadata:
         return False
-    stated = {"filtered": 0, "added": 0} | manifest["totals"]  # The first release had neither.
-    same = manifest["shards"] == [shard._asdict() for shard in shards] and stated == totals(receipts)
     marks = _file_marks(out, with_energon)
-    recorded = manifest.get("files", {})
-    is_lost = out.removed.name in recorded.keys() - marks.keys()
-    return same and not is_lost and None not in marks.values() and (marks | recorded).items() >= marks.items()
+    is_lost = out.removed.name in manifest.files.keys() - marks.keys()
+    is_intact = not is_lost and None not in marks.values() and manifest.files.items() >= marks.items()
+    return is_intact and (manifest.shards, manifest.totals) == (shards, totals(receipts))
 
 
-def _file_marks(out: OutputFolder, with_energon: bool) -> dict[str, object]:
+def _file_marks(out: OutputFolder, with_energon: bool) -> dict[str, str | int | None]:
     """None for a file that is missing."""
-    marks: dict[str, object] = {path.name: file_digest(path) for path in (out.samples, out.rejects)}
+    marks: dict[str, str | int | None] = {path.name: file_digest(path) for path in (out.samples, out.rejects)}
     if out.removed.exists():
         marks[out.removed.name] = file_digest(out.removed)
     for path in (out.meta / name for name in ("index.sqlite", "index.uuid") if with_energon):
@@ -99,9 +98,7 @@ def _merge_lines(out: OutputFolder, path: Path, receipts: list[Receipt]) -> None
         merged.writelines(each_at(out.root, lambda file: file.read_bytes(), files))
 
 
-def publish(
-    out: OutputFolder, plan: Plan, receipts: list[Receipt], counts_key: str | None, with_energon: bool
-) -> None:
+def publish(out: OutputFolder, plan: DatasetPlan, receipts: list[Receipt], with_energon: bool) -> None:
     shards = shards_of(receipts)
     write_rejects(out, receipts)
     if plan.lists_removed:
@@ -114,8 +111,8 @@ def publish(
             out,
             shards if plan.keeps_order else spread(shards, read_parquet(out.samples, ["shard", "subset"])),
         )
-    marks = _file_marks(out, with_energon)
-    out.write_json(out.manifest, with_checksum(_manifest(plan, receipts, counts_key) | {"files": marks}))
+    manifest = _manifest(out, plan, receipts, with_energon)
+    out.write_json(out.manifest, with_checksum(msgspec.to_builtins(manifest)))
     out.sync(out.own)
     if with_energon:
         out.sync(out.meta)
@@ -124,7 +121,7 @@ def publish(
         out.sync(out.meta)
 
 
-def tidy_up(out: OutputFolder, plan: Plan, receipts: list[Receipt]) -> None:
+def tidy_up(out: OutputFolder, plan: DatasetPlan, receipts: list[Receipt]) -> None:
     """Remove what killed tasks and redone chunks have left."""
     names = {shard.name for shard in shards_of(receipts)}
     for path in out.shard_files():
@@ -166,24 +163,25 @@ def _shard_contents(out: OutputFolder, receipts: list[Receipt]) -> Iterator[ener
             yield numbers[shard.name], keys[shard_of == shard.name].tolist(), sizes[shard_of == shard.name]
 
 
-def _manifest(plan: Plan, receipts: list[Receipt], counts_key: str | None) -> dict[str, Any]:
+def _manifest(out: OutputFolder, plan: DatasetPlan, receipts: list[Receipt], with_energon: bool) -> Manifest:
     settings = plan.settings
-    return {
-        "format": FORMAT_VERSION,
-        "vlmprep": __version__,
-        "settings": plan.settings_json(),
-        "target": {
-            "model": settings.model,
-            "encoder": settings.encoder,
-            "processor": bool(plan.processor),
-            "recipe": settings.recipe,
-            "transformers_version": settings.transformers_version,
-        },
-        "budget": asdict(plan.budget),
-        "chosen_limits": settings.chosen_limits if plan.converts_as_now else None,
-        "counts_key": counts_key,
-        "sources": plan.sources(),
-        "codecs": plan.codecs,
-        "totals": totals(receipts),
-        "shards": [shard._asdict() for shard in shards_of(receipts)],
-    }
+    return Manifest(
+        format=FORMAT_VERSION,
+        vlmprep=__version__,
+        settings=msgspec.to_builtins(settings),
+        target=RememberedTarget(
+            model=str(settings.model),
+            encoder=settings.encoder,
+            processor=bool(plan.processor),
+            recipe=settings.recipe,
+            transformers_version=settings.transformers_version,
+        ),
+        budget=asdict(plan.budget),
+        chosen_limits=list(settings.chosen_limits),
+        counts_key=None if settings.skip_token_counts else Target(plan.target(out)).counts_key,
+        sources=plan.sources(),
+        codecs=plan.codecs,
+        totals=totals(receipts),
+        shards=shards_of(receipts),
+        files=_file_marks(out, with_energon),
+    )

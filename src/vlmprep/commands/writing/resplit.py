@@ -14,13 +14,14 @@ import xxhash
 
 from vlmprep.commands.writing.chunk import ChunkWriter, write_table
 from vlmprep.commands.writing.held_out import held_out
+from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.commands.writing.publish import MEMBER_SIZES, chunk_tables
 from vlmprep.core.errors import VlmprepError, explain
 from vlmprep.core.processes import run_all
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.format.writer import BLOCK, padded
 from vlmprep.dataset.tables import read_parquet
-from vlmprep.jobs.plan import Plan, Receipt
+from vlmprep.jobs.plan import Receipt
 from vlmprep.jobs.receipts import chunk_file, finished_chunks, write_receipt
 from vlmprep.storage.paths import opened_on_disk
 
@@ -29,8 +30,8 @@ Move = tuple[Receipt, list[int]]
 """A chunk, and the rows of its table that change sides."""
 
 
-def misplaced(out: OutputFolder, plan: Plan, receipts: list[Receipt]) -> list[Move]:
-    if not (plan.validation_fraction and plan.converts_as_now):
+def misplaced(out: OutputFolder, plan: DatasetPlan, receipts: list[Receipt]) -> list[Move]:
+    if not plan.validation_fraction:
         return []
     tables = [table for _, table in chunk_tables(out, receipts, ["split", "draw", "links"])]
     everything = pa.concat_tables(tables)
@@ -45,7 +46,7 @@ def misplaced(out: OutputFolder, plan: Plan, receipts: list[Receipt]) -> list[Mo
     return [(receipt, np.flatnonzero(own).tolist()) for receipt, own in by_chunk if own.any()]
 
 
-def resplit(out: OutputFolder, plan: Plan, moves: list[Move], workers: int) -> None:
+def resplit(out: OutputFolder, plan: DatasetPlan, moves: list[Move], workers: int) -> None:
     log.info(
         f"Moving {sum(len(rows) for _, rows in moves):,} samples, so that val shares no picture with train."
     )
@@ -58,7 +59,7 @@ def resplit(out: OutputFolder, plan: Plan, moves: list[Move], workers: int) -> N
                 ) from outcome
 
 
-def _rewrite(out: OutputFolder, plan: Plan, move: Move) -> None:
+def _rewrite(out: OutputFolder, plan: DatasetPlan, move: Move) -> None:
     """From its own shards, into the bytes that a conversion straight into these splits would give."""
     receipt, rows = move
     with ExitStack() as stack:

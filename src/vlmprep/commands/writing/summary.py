@@ -2,10 +2,11 @@
 
 from collections import Counter
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow.compute as pc
 
+from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.commands.writing.publish import totals
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.folder import OutputFolder
@@ -14,15 +15,13 @@ from vlmprep.dataset.opening import Dataset
 from vlmprep.dataset.setup import Setup
 from vlmprep.dataset.tables import read_own_table, without_excluded
 from vlmprep.dataset.verdicts import verdict_report
-from vlmprep.jobs.plan import Plan, Receipt
+from vlmprep.jobs.plan import Receipt, State
 from vlmprep.models.launch.overrides import bridge_overrides
 from vlmprep.models.target import Target
 
-State = Literal["published", "unindexed", "refused", "task_done", "planned", "submitted"]
 
-
-def summarize(out: OutputFolder, plan: Plan, receipts: list[Receipt], state: State) -> dict[str, Any]:
-    summary: dict[str, Any] = totals(receipts) | {
+def summarize(out: OutputFolder, plan: DatasetPlan, receipts: list[Receipt], state: State) -> dict[str, Any]:
+    summary: dict[str, Any] = vars(totals(receipts)) | {
         "state": state,
         "published": state == "published",
         "output_dir": str(out.root),
@@ -52,8 +51,7 @@ def summarize(out: OutputFolder, plan: Plan, receipts: list[Receipt], state: Sta
         and len(set(plan.processor.values())) > 1,
         "overrides": bridge_overrides(out.root, target, budget, has_val=summary["written"]["val"] > 0),
     }
-    # Counts that another release made may be wrong. `stats` counts again.
-    if plan.converts_as_now and not plan.settings.skip_token_counts:
+    if not plan.settings.skip_token_counts:
         setup = Setup(out.root, [], target, budget, tuple(plan.settings.chosen_limits))
         summary |= verdict_report(Judged(setup, table))
     return summary

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from vlmprep.core.conversation import Conversation, parse_conversation
+from vlmprep.core.conversation import Conversation, Message, parse_conversation
 from vlmprep.core.problems import Problem
 from vlmprep.core.sample import Sample, StoredFrames, readable
 from vlmprep.dataset.format.pickles import dump_media, load_images, load_videos
@@ -16,34 +16,32 @@ MEMBERS = ("jpgs", "videos", "json", "meta.json")
 FIELD_MAP: Mapping[str, str] = {"imgs": "jpgs", "videos": "videos", "conversation": "json"}
 
 
-def encode_members(sample: Sample) -> list[bytes]:
-    """The content of each of MEMBERS."""
+def encode_members(sample: Sample, messages: list[Message]) -> list[bytes]:
+    """The content of each of MEMBERS. `messages` are those of the sample's conversation."""
     import orjson
 
-    videos = [
-        {
-            "clip": readable(video.clip),
-            "start_seconds": video.start_seconds,
-            "duration": video.duration,
-            "source_fps": video.source_fps,
-            "timestamps": video.timestamps,
-        }
-        for video in sample.videos
-    ]
+    images, videos = sample.images, sample.videos
     meta: dict[str, Any] = {
         "id": sample.id,
         "source": sample.origin.to_json(),
-        "repairs": sample.repairs,
-        "videos": videos,
+        "repairs": sample.all_repairs,
+        "videos": [
+            {
+                "clip": readable(timing.clip),
+                "start_seconds": timing.start_seconds,
+                "duration": timing.duration,
+                "source_fps": timing.source_fps,
+                "timestamps": timing.timestamps,
+            }
+            for timing in (video.timing for video in videos)
+        ],
     }
-    if sample.box_grids:
-        meta["box_grids"] = {str(image): grid for image, grid in sample.box_grids.items()}
+    if grids := {str(number): image.box_grid for number, image in enumerate(images) if image.box_grid}:
+        meta["box_grids"] = grids
     return [
-        dump_media([image.data for image in sample.images]),
-        dump_media([video.frames for video in sample.videos]),
-        orjson.dumps(
-            {"messages": sample.messages, "tools": sample.tools} if sample.tools else sample.messages
-        ),
+        dump_media([image.picture.data for image in images]),
+        dump_media([list(video.frames) for video in videos]),
+        orjson.dumps({"messages": messages, "tools": sample.tools} if sample.tools else messages),
         orjson.dumps(meta),
     ]
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from vlmprep.storage.scratch import is_abandoned, is_stale, own_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 META = ".nv-meta"
 INFO_FILES = (".info.yaml", ".info.json")
 """Either of these makes Energon take a folder for a dataset."""

@@ -3,7 +3,8 @@
 import os
 import struct
 from contextlib import ExitStack, suppress
-from typing import BinaryIO, NamedTuple
+from dataclasses import dataclass
+from typing import BinaryIO
 
 import xxhash
 
@@ -21,7 +22,8 @@ _TYPE_TO_END = (b"0" + bytes(100) + b"ustar\x0000").ljust(BLOCK - 156, b"\0")
 _FIXED_SUM = sum(_MODE_AND_OWNER + _MTIME + b" " * 8 + _TYPE_TO_END)
 
 
-class ShardRecord(NamedTuple):
+@dataclass(frozen=True, order=True)
+class ShardRecord:
     name: str
     split: str
     samples: int

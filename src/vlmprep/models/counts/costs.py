@@ -4,13 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vlmprep.core.arrays import Bools, Ints
+from vlmprep.core.arrays import Ints
+from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem
 from vlmprep.models.counts.facts import Samples
-
-
-def flag_where(mask: Bools, problem: Problem) -> Ints:
-    return mask * np.int64(problem.bit)
 
 
 @dataclass(frozen=True)
@@ -18,12 +15,12 @@ class Prices:
     """What each distinct image, or video, costs under one encoder."""
 
     tokens: Ints
-    problems: Ints
+    problems: ProblemSets
     markup: Ints | int = 0
     """Tokens that the placeholder's expansion has besides `tokens`."""
     checked_tokens: Ints | None = None
     """Set where the encoder's budget check has a count of its own, which covers untagged items too."""
-    checked_problems: Ints | None = None
+    checked_problems: ProblemSets | None = None
     supervised: Ints | None = None
     """The tokens of its expansion that are trained on."""
 
@@ -40,14 +37,15 @@ class Costs:
     media_end: Ints
     images: Ints
     frames: Ints
-    problems: Ints
+    problems: ProblemSets
 
 
 def add_up(samples: Samples, image_prices: Prices, video_prices: Prices) -> Costs:
     visual = samples["processor_visual"].astype(np.int64)
-    checked, growth, early_growth, check_problems = np.zeros((4, len(samples)), np.int64)
+    checked, growth, early_growth = np.zeros((3, len(samples)), np.int64)
+    check_problems = ProblemSets.none(len(samples))
     supervised = samples["supervised"]
-    problems = samples["text_problems"] | samples["media_problems"]
+    problems = samples.problems
     for kind, media, prices in (
         ("image", samples.images, image_prices),
         ("video", samples.videos, video_prices),
@@ -74,7 +72,7 @@ def add_up(samples: Samples, image_prices: Prices, video_prices: Prices) -> Cost
             supervised = supervised + media.totals(prices.supervised, tags)[0]
     return Costs(
         visual=visual,
-        checked_visual=np.where(check_problems == 0, checked, 0),  # A check that raises skips nothing.
+        checked_visual=np.where(check_problems.has(), 0, checked),  # A check that raises skips nothing.
         length=samples["text_length"] + growth,
         supervised=supervised,
         first_answer=samples["first_answer"] + early_growth,

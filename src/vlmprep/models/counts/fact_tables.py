@@ -7,30 +7,58 @@ import numpy as np
 import pyarrow as pa
 
 from vlmprep.core.arrays import Ints, distinct
+from vlmprep.core.problem_sets import ProblemSets
+from vlmprep.core.problems import codes_of, mask_named
 from vlmprep.models.counts.facts import CUT_COUNTS, PLAIN_COUNTS, Media, SampleFacts, Samples, TextCounts
 
 _SIZE = [("width", pa.int32()), ("height", pa.int32())]
 _FRAMES = [("frames", pa.int32()), ("uniform_frames", pa.int32()), ("times_ms", pa.binary())]
+PROBLEM_COLUMNS = ("text_problems", "media_problems")
+"""Each holds codes, with spaces between them."""
+
 FACTS_SCHEMA = pa.schema(
     [
         *((name, pa.string()) for name in ("key", "split", "subset", "shard")),
         ("images", pa.list_(pa.struct([*_SIZE, ("options", pa.string())]))),
         ("videos", pa.list_(pa.struct([*_SIZE, *_FRAMES, ("options", pa.string())]))),
-        ("media_problems", pa.int64()),
+        ("media_problems", pa.string()),
     ]
 )
 COUNTS_SCHEMA = pa.schema(
     [
-        *((name, pa.int64() if name == "text_problems" else pa.int32()) for name in PLAIN_COUNTS),
-        ("cuts", pa.list_(pa.int32())),
+        (name, {"text_problems": pa.string(), "cuts": pa.list_(pa.int32())}.get(name, pa.int32()))
+        for name in TextCounts._fields
     ]
 )
 
 
 def table_of(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
     columns = list(zip(*rows, strict=True)) or [()] * len(schema)
-    arrays = [pa.array(column, field.type) for column, field in zip(columns, schema, strict=True)]
+    arrays = [
+        pa.array(map(codes_of, column) if field.name in PROBLEM_COLUMNS else column, field.type)
+        for column, field in zip(columns, schema, strict=True)
+    ]
     return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def problems_of(column: pa.ChunkedArray) -> ProblemSets:
+    encoded = column.combine_chunks().dictionary_encode()
+    kind: Ints = encoded.indices.to_numpy()
+    return ProblemSets.of(list(map(mask_named, encoded.dictionary.to_pylist())))[kind]
+
+
+def as_codes(problems: ProblemSets) -> pa.Array:
+    masks, kind = problems.distinct()
+    return pa.array(map(codes_of, masks), pa.string()).take(kind)
+
+
+def with_named_problems(table: pa.Table) -> pa.Table:
+    """Format 1 stored a set of problems as the bits of one integer."""
+    for name in PROBLEM_COLUMNS:
+        if name in table.column_names and pa.types.is_integer(table[name].type):
+            masks, kind = distinct(table[name].to_numpy())
+            table = side_by_side(table, pa.table({name: as_codes(ProblemSets.of(masks.tolist())[kind])}))
+    return table
 
 
 def side_by_side(*tables: pa.Table) -> pa.Table:
@@ -81,9 +109,10 @@ def media_in(column: pa.ChunkedArray) -> Media:
 
 
 def samples_in(table: pa.Table) -> Samples:
-    columns = {name: table[name].to_numpy() for name in (*PLAIN_COUNTS, "media_problems")}
+    columns = {name: table[name].to_numpy() for name in PLAIN_COUNTS}
     numbers, cuts = _items_of(table["cuts"])
     count = numbers // len(CUT_COUNTS)
     columns |= {"cut_count": count, "first_cut": np.cumsum(count) - count}
     images, videos = media_in(table["images"]), media_in(table["videos"])
-    return Samples(images, videos, columns, cuts.to_numpy().reshape(-1, len(CUT_COUNTS)))
+    problems = problems_of(table["text_problems"]) | problems_of(table["media_problems"])
+    return Samples(images, videos, columns, problems, cuts.to_numpy().reshape(-1, len(CUT_COUNTS)))

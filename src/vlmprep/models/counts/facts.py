@@ -12,6 +12,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from vlmprep.core.arrays import Ints
+from vlmprep.core.problem_sets import ProblemSets, flag_where
+from vlmprep.core.problems import problems_in
+from vlmprep.core.sample import Image
 from vlmprep.models.counts.thinning import evenly_spread
 
 
@@ -21,6 +24,10 @@ class ImageFacts(NamedTuple):
     options: str | None = None
     """As JSON: the size options of the content part that shows it, `in_answer` if an answer holds it, and
     the `box_width` and `box_height` that its boxes count in."""
+
+    @classmethod
+    def of(cls, image: Image) -> "ImageFacts":
+        return cls(image.picture.width, image.picture.height).with_boxes(image.box_grid)
 
     def with_boxes(self, grid: Sequence[int] | None) -> "ImageFacts":
         if not grid:
@@ -37,6 +44,11 @@ class VideoFacts(NamedTuple):
     """How many frames at the start have the size of the first."""
     times_ms: bytes | None = None
     options: str | None = None
+
+    @classmethod
+    def even(cls, size: tuple[int, int], frames: int, seconds: Sequence[float] | None) -> "VideoFacts":
+        """Of frames that all have one size."""
+        return cls(*size, frames, frames, pack_times(seconds) if seconds else None)
 
 
 class TextCounts(NamedTuple):
@@ -65,7 +77,7 @@ class TextCounts(NamedTuple):
 
 
 CUT_COUNTS = ("text_length", "supervised", "image_tags", "video_tags")
-PLAIN_COUNTS = TextCounts._fields[:-1]
+PLAIN_COUNTS = tuple(name for name in TextCounts._fields if name not in ("text_problems", "cuts"))
 
 
 class SampleFacts(NamedTuple):
@@ -163,17 +175,16 @@ class Media:
     def total(self, prices: Ints) -> Ints:
         return self.totals(prices, self.count)[0]
 
-    def union(self, masks: Ints, first: Ints) -> Ints:
-        """Every sample's union of `masks` over its `first` items."""
-        result = np.zeros(len(self.count), np.int64)
-        present = int(np.bitwise_or.reduce(masks, initial=0))
-        for bit in (1 << number for number in range(present.bit_length()) if present >> number & 1):
-            result |= np.where(self.totals(masks & bit != 0, first)[0] > 0, bit, 0)
+    def union(self, problems: ProblemSets, first: Ints) -> ProblemSets:
+        """Every sample's union of `problems` over its `first` items."""
+        result = ProblemSets.none(len(self.count))
+        for problem in problems_in(problems.union()):
+            result |= flag_where(self.totals(problems.has(problem.bit), first)[0] > 0, problem)
         return result
 
 
 def as_columns(counts: TextCounts) -> dict[str, Ints]:
-    return dict(zip(PLAIN_COUNTS, np.array(counts[:-1], np.int64)[:, None], strict=True))
+    return {name: np.array([getattr(counts, name)], np.int64) for name in PLAIN_COUNTS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,14 +194,16 @@ class Samples:
     images: Media
     videos: Media
     columns: Mapping[str, Ints]
-    """PLAIN_COUNTS and `media_problems`. With `cuts`, also each sample's `first_cut` and `cut_count`."""
+    """PLAIN_COUNTS. With `cuts`, also each sample's `first_cut` and `cut_count`."""
+    problems: ProblemSets
     cuts: Ints = field(default_factory=lambda: np.zeros((0, len(CUT_COUNTS)), np.int64))
 
     @classmethod
     def of(cls, images: Sequence[ImageFacts], videos: Sequence[VideoFacts], counts: TextCounts) -> Self:
         """One sample."""
-        columns = as_columns(counts) | {"media_problems": np.zeros(1, np.int64)}
-        return cls(Media.of(images), Media.of(videos), columns)
+        return cls(
+            Media.of(images), Media.of(videos), as_columns(counts), ProblemSets.of([counts.text_problems])
+        )
 
     def __getitem__(self, name: str) -> Ints:
         return self.columns[name]
@@ -200,4 +213,5 @@ class Samples:
 
     def take(self, rows: Ints) -> "Samples":
         images, videos = (media.first(media.count[rows], rows) for media in (self.images, self.videos))
-        return Samples(images, videos, {name: each[rows] for name, each in self.columns.items()}, self.cuts)
+        columns = {name: each[rows] for name, each in self.columns.items()}
+        return Samples(images, videos, columns, self.problems[rows], self.cuts)

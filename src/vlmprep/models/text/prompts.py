@@ -114,14 +114,20 @@ class TemplatePrompts(Prompts):
         """The same number of tokens, in the same places."""
         return self._defused(conversation, lambda _: self.chat.media_start)
 
+    def _answers_in(self, prompt: str) -> tuple[str, list[tuple[str, str, str]]]:
+        """What comes before the first answer. Then each answer, its end token, and what follows that."""
+        before, *turns = prompt.split(self.chat.answer_start)
+        return before, [turn.partition(self.chat.answer_end) for turn in turns]
+
     def spans(self, conversation: Conversation) -> list[tuple[str, bool]]:
         chat, hidden = self.chat, self._defused(conversation, _JOINER.join)
-        first, *turns = self.render(hidden, video_opening=False).split(chat.answer_start)
-        spans = [(first, False)]
-        for turn in turns:
-            lead = chat.empty_reasoning if turn.startswith(chat.empty_reasoning) else ""
-            answer, end, rest = turn.removeprefix(lead).partition(chat.answer_end + chat.after_answer)
-            spans += [(chat.answer_start + lead, False), (answer + end, True), (rest, False)]
+        before, answers = self._answers_in(self.render(hidden, video_opening=False))
+        spans = [(before, False)]
+        for answer, end, rest in answers:
+            lead = chat.empty_reasoning if answer.startswith(chat.empty_reasoning) else ""
+            after = chat.after_answer if rest.startswith(chat.after_answer) else ""
+            trained = answer.removeprefix(lead) + end + after
+            spans += [(chat.answer_start + lead, False), (trained, True), (rest.removeprefix(after), False)]
         for token in self._structural:
             spans = [(text.replace(_JOINER.join(token), token), trained) for text, trained in spans]
         return spans
@@ -180,10 +186,9 @@ class TemplatePrompts(Prompts):
         if (prompt.count(chat.image_token), prompt.count(chat.video_token)) != (image_tags, video_tags):
             problems |= Problem.MISPLACED_TAG.bit
 
-        before, *turns = prompt.split(chat.answer_start)
+        before, turns = self._answers_in(prompt)
         texts, length, supervised, first_answer = [before], 0, 0, 0
-        for turn in turns:
-            answer, end, rest = turn.partition(chat.answer_end)
+        for answer, end, rest in turns:
             unscored = self._unscored(answer)
             if not after_reasoning(answer).strip():
                 problems |= Problem.EMPTY_ANSWER.bit

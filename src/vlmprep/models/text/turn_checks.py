@@ -8,15 +8,15 @@ from vlmprep.core.conversation import (
     REASONING_FIELDS,
     ROLES,
     TAG,
+    ContentPart,
     Conversation,
-    Part,
+    Message,
     is_media,
     parts_of,
     text_of,
 )
 from vlmprep.core.nonsense import nonsense_in
 from vlmprep.core.problems import Problem
-from vlmprep.core.sample import Message
 
 THINK, END_OF_THINKING = "<think>", "</think>"
 _THINK_TAG = re.compile("</?think>")
@@ -111,7 +111,7 @@ def _name_of(tool: Any) -> str:
 def part_options(conversation: Conversation, kind: str) -> list[str | None]:
     """For each image (or video) part in turn, its size options, and whether an answer has it."""
 
-    def options(part: Part, role: str) -> str | None:
+    def options(part: ContentPart, role: str) -> str | None:
         given = {name: int(part[name]) for name in _SIZE_OPTIONS if _is_size(part.get(name))}
         if role == "assistant":
             given["in_answer"] = 1

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem, Verdict
 from vlmprep.models.counts.costs import Prices
 from vlmprep.models.counts.facts import Media
@@ -27,13 +28,13 @@ class AutomodelKimi(Rules):
 
     def price_images(self, images: Media, budget: Budget) -> Prices:
         tokens = self.family.image_tokens(images["width"], images["height"])
-        return Prices(tokens, np.zeros_like(tokens))
+        return Prices(tokens, ProblemSets.none(len(tokens)))
 
     def price_videos(self, videos: Media, budget: Budget) -> Prices:
         nothing = np.zeros_like(videos["frames"])
         return Prices(
             nothing,
-            nothing | Problem.VIDEO_IGNORED.bit,
+            flag_where(nothing == 0, Problem.VIDEO_IGNORED),
             markup=1 - self._count_text(self.family.chat.video_opening),
         )
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from vlmprep.core.arrays import Bools, Ints
 from vlmprep.core.conversation import is_media, split_at_tags
-from vlmprep.core.problems import Problem
-from vlmprep.models.counts.costs import Costs, Prices, flag_where
+from vlmprep.core.problem_sets import ProblemSets, flag_where
+from vlmprep.core.problems import Problem, mask_of
+from vlmprep.models.counts.costs import Costs, Prices
 from vlmprep.models.counts.facts import Media, Samples
 from vlmprep.models.counts.resize import smart_resize
 from vlmprep.models.families.family import ASSUMED_FPS
@@ -113,17 +114,14 @@ class BridgeHF(Rules):
 
     def costs(self, samples: Samples, budget: Budget) -> Costs:
         costs = super().costs(samples, budget)
-        in_doubt = costs.problems & FOUND_BY_RENDERING != 0
+        in_doubt = costs.problems.has(FOUND_BY_RENDERING)
         if not in_doubt.any():
             return costs
         found = in_doubt & self._renders_alike(samples, costs, budget)
-        cleared = FOUND_BY_RENDERING | found * sum(
-            problem.bit for problem in (*UNMASKABLE, Problem.NO_ANSWER)
-        )
-        untrained = flag_where(
-            found & (costs.problems & Problem.NO_ANSWER.bit != 0), Problem.NOTHING_TO_LEARN
-        )
-        return replace(costs, problems=costs.problems & ~cleared | untrained)
+        problems = costs.problems & ~FOUND_BY_RENDERING
+        cleared = problems & ~mask_of([*UNMASKABLE, Problem.NO_ANSWER])
+        cleared |= flag_where(problems.has(Problem.NO_ANSWER.bit), Problem.NOTHING_TO_LEARN)
+        return replace(costs, problems=cleared.only_where(found) | problems.only_where(~found))
 
     def _renders_alike(self, samples: Samples, costs: Costs, budget: Budget) -> Bools:
         """Where the tokenizer or the processor, called on its own, gives the tokens that are collated."""
@@ -143,7 +141,7 @@ class BridgeHF(Rules):
         others += videos.totals(other_videos, samples["video_tags"])[0]
         return np.asarray((others == 0) | (costs.length == samples["text_length"]))
 
-    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+    def overruns(self, costs: Costs, budget: Budget) -> ProblemSets:
         return cuts(costs, budget.seq_length, shifts_first=True)
 
     def stops(self, budget: Budget) -> list[Stop]:
@@ -203,7 +201,7 @@ class BridgeQwen(BridgeHF):
             prices, checked_tokens=tokens, checked_problems=video_problems(videos, kept, tokens) | too_few
         )
 
-    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+    def overruns(self, costs: Costs, budget: Budget) -> ProblemSets:
         over_counts = exceeds(costs.images, budget.max_num_images, Problem.TOO_MANY_IMAGES) | exceeds(
             costs.checked_visual, budget.max_visual_tokens, Problem.TOO_MANY_VISUAL_TOKENS
         )

@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from vlmprep.core.arrays import Bools, Ints
+from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem, Verdict
-from vlmprep.models.counts.costs import Costs, Prices, flag_where
+from vlmprep.models.counts.costs import Costs, Prices
 from vlmprep.models.counts.facts import Media, Samples, unpack_times
 from vlmprep.models.families.collated import CollatedFamily, VideoSupport
 from vlmprep.models.text.counter import TokenCounter
@@ -82,18 +83,17 @@ class ModelCollate(Rules):
         family, stored = self.family, videos["frames"]
         if family.video in (VideoSupport.REFUSED, VideoSupport.LEFT_OUT):
             problem = Problem.VIDEO_REFUSED if family.video is VideoSupport.REFUSED else Problem.VIDEO_IGNORED
-            return Prices(np.zeros_like(stored), np.full_like(stored, problem.bit), markup=1)
+            return Prices(np.zeros_like(stored), ProblemSets.none(len(stored)) | problem.bit, markup=1)
         counts, kind = np.unique(stored, return_inverse=True)
         times = [family.frame_times(count) for count in counts.tolist()]
         sampled = np.array([len(seconds) for seconds in times], np.int64)[kind]
         markup = np.array([self._markup_beyond_first(seconds) for seconds in times], np.int64)[kind]
         tokens = family.video_tokens(sampled, videos["width"], videos["height"])
-        problems = np.where(
-            (sampled == 0) & (stored > 0),
-            (Problem.FRAMES_REFUSED if family.video is VideoSupport.TRAINED else Problem.VIDEO_REFUSED).bit,
-            video_problems(videos, stored, tokens)
-            | flag_where(sampled < family.fewest_frames, Problem.SINGLE_FRAME_VIDEO),
-        )
+        is_refused = (sampled == 0) & (stored > 0)
+        refusal = Problem.FRAMES_REFUSED if family.video is VideoSupport.TRAINED else Problem.VIDEO_REFUSED
+        too_few = flag_where(sampled < family.fewest_frames, Problem.SINGLE_FRAME_VIDEO)
+        problems = (video_problems(videos, stored, tokens) | too_few).only_where(~is_refused)
+        problems |= flag_where(is_refused, refusal)
         if family.video is VideoSupport.WITHOUT_PIXELS:
             problems |= Problem.VIDEO_IGNORED.bit
         else:
@@ -109,9 +109,9 @@ class ModelCollate(Rules):
         # Nothing counts the tags of videos, so one without its video is left out too.
         spare = (samples["video_tags"] > samples.videos.count) & (samples["image_tags"] <= costs.images)
         instead = costs.problems & ~Problem.MORE_TAGS_THAN_MEDIA.bit | Problem.VIDEO_IGNORED.bit
-        return replace(costs, problems=np.where(spare, instead, costs.problems))
+        return replace(costs, problems=instead.only_where(spare) | costs.problems.only_where(~spare))
 
-    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+    def overruns(self, costs: Costs, budget: Budget) -> ProblemSets:
         return cuts(costs, budget.seq_length, shifts_first=True)
 
     def stops(self, budget: Budget) -> list[Stop]:
@@ -133,7 +133,7 @@ class BridgeInkling(ModelCollate):
     bridge_config = "vlmprep.training.InklingEncoderConfig"
     lenient: ClassVar = {Problem.ANSWER_BEYOND_LENGTH: Verdict.CORRUPTED}
 
-    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+    def overruns(self, costs: Costs, budget: Budget) -> ProblemSets:
         return cuts(costs, budget.seq_length)
 
     def stops(self, budget: Budget) -> list[Stop]:

@@ -5,9 +5,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from vlmprep.core.arrays import Ints
+from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem
-from vlmprep.models.counts.costs import Costs, Prices, flag_where
+from vlmprep.models.counts.costs import Costs, Prices
 from vlmprep.models.counts.facts import Media, unpack_times
 from vlmprep.models.counts.thinning import UNSTATED_FPS, frames_to_train_on
 from vlmprep.models.trainers.own_prompts import OwnPrompts
@@ -69,7 +69,7 @@ class OwnEncoder(Rules):
         thinned = exceeds(stored, budget.max_num_frames, Problem.FRAMES_THINNED)
         return Prices(tokens, video_problems(videos, stored, tokens) | thinned, markup)
 
-    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+    def overruns(self, costs: Costs, budget: Budget) -> ProblemSets:
         return (
             exceeds(costs.images, budget.max_num_images, Problem.TOO_MANY_IMAGES)
             | exceeds(costs.visual, budget.max_visual_tokens, Problem.TOO_MANY_VISUAL_TOKENS)

@@ -4,8 +4,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from vlmprep.core.conversation import Conversation, largest_written
-from vlmprep.core.sample import Message
+from vlmprep.core.conversation import Conversation, Message, largest_written
 from vlmprep.models.counts.facts import TextCounts
 from vlmprep.models.text.prompts import TemplatePrompts
 
@@ -42,7 +41,7 @@ class OwnPrompts(TemplatePrompts):
         self, counts: TextCounts, conversation: Conversation, texts: list[str], lengths: list[int]
     ) -> TextCounts:
         messages = conversation.messages
-        right, bottom = largest_written(messages)
+        right, bottom = largest_written(conversation.texts())
         cuts = len(texts) // 2 - (messages[-1]["role"] == "assistant")
         endings = self._endings(texts, lengths) if cuts > 0 else []
         if endings and not _is_plain(messages):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vlmprep.core.problem_sets import ProblemSets
 from vlmprep.core.problems import Problem
 from vlmprep.models.counts.costs import Prices
 from vlmprep.models.counts.facts import Media
@@ -16,7 +17,7 @@ class BareProcessor(Rules):
 
     def price_images(self, images: Media, budget: Budget) -> Prices:
         # The text counts hold all of an item's tokens but its placeholder.
-        return Prices(np.ones_like(images["width"]), np.zeros_like(images["width"]))
+        return Prices(np.ones_like(images["width"]), ProblemSets.none(len(images["width"])))
 
     def price_videos(self, videos: Media, budget: Budget) -> Prices:
         return self.price_images(videos, budget)

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from vlmprep.core.arrays import Bools, Ints, distinct
+from vlmprep.core.arrays import Bools, Ints
 from vlmprep.core.conversation import plain_content
+from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem, Verdict, mask_of, problems_in
-from vlmprep.models.counts.costs import Costs, Prices, add_up, flag_where
+from vlmprep.models.counts.costs import Costs, Prices, add_up
 from vlmprep.models.counts.facts import Media, Samples
 from vlmprep.models.families.family import Family
 from vlmprep.models.releases import WITH_BRIDGE, Release
@@ -46,11 +47,11 @@ def skipping(*problems: Problem) -> list[Stop]:
     return [(problem, Verdict.SKIPPED) for problem in problems]
 
 
-def exceeds(values: Ints, limit: int | None, problem: Problem) -> Ints:
-    return np.zeros(len(values), np.int64) if limit is None else flag_where(values > limit, problem)
+def exceeds(values: Ints, limit: int | None, problem: Problem) -> ProblemSets:
+    return ProblemSets.none(len(values)) if limit is None else flag_where(values > limit, problem)
 
 
-def cuts(costs: Costs, seq_length: int | None, *, shifts_first: bool = False) -> Ints:
+def cuts(costs: Costs, seq_length: int | None, *, shifts_first: bool = False) -> ProblemSets:
     """What a plain cut at `seq_length` does. Labels shifted before the cut reach one token past it."""
     return (
         exceeds(costs.first_answer + (not shifts_first), seq_length, Problem.ANSWER_BEYOND_LENGTH)
@@ -62,8 +63,8 @@ def cuts(costs: Costs, seq_length: int | None, *, shifts_first: bool = False) ->
 @dataclass(frozen=True)
 class Outcomes:
     verdict: Ints
-    problems: Ints
-    """Bit masks. A sample that is skipped or dropped has only the problem that decided it."""
+    problems: ProblemSets
+    """A sample that is skipped or dropped has only the problem that decided it."""
     countable: Bools
     """False where the sample can't be collated under any budget, so that its counts mean nothing."""
 
@@ -116,7 +117,7 @@ class Rules(ABC):
         """The time that the model is told for each frame that it gets of a stored video."""
         return []
 
-    def overruns(self, costs: Costs, budget: Budget) -> Ints:
+    def overruns(self, costs: Costs, budget: Budget) -> ProblemSets:
         """The problems that come from the budget's limits."""
         return cuts(costs, budget.seq_length)
 
@@ -167,12 +168,16 @@ class Rules(ABC):
                     return verdict, problem.bit
             return max(map(self.verdict_of, problems_in(mask)), default=Verdict.OK), mask
 
-        masks, kind = distinct((costs.problems | self.overruns(costs, budget)) & ~ignored)
-        verdicts, problems = np.array([decide(mask) for mask in masks.tolist()], np.int64).reshape(-1, 2).T
-        return Outcomes(verdicts.astype(np.int8)[kind], problems[kind], (masks & fatal == 0)[kind])
+        masks, kind = ((costs.problems | self.overruns(costs, budget)) & ~ignored).distinct()
+        decided = list(map(decide, masks))
+        return Outcomes(
+            np.array([verdict for verdict, _ in decided], np.int8)[kind],
+            ProblemSets.of([mask for _, mask in decided])[kind],
+            np.array([not mask & fatal for mask in masks], bool)[kind],
+        )
 
 
-def video_problems(videos: Media, frames: Ints, tokens: Ints) -> Ints:
+def video_problems(videos: Media, frames: Ints, tokens: Ints) -> ProblemSets:
     """Why the processor refuses the first `frames` of each video, which it prices at `tokens`."""
     return (
         flag_where(frames == 0, Problem.EMPTY_VIDEO)

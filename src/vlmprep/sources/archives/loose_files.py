@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.sources.archives.paths import leads_outside, loose_form
 from vlmprep.sources.archives.places import vanished
 from vlmprep.storage.ahead import held_size
-from vlmprep.storage.bucket import Entry
+from vlmprep.storage.bucket import ObjectInfo
 from vlmprep.storage.paths import is_remote, path_of
 from vlmprep.storage.remote import RemotePath
 
@@ -80,8 +80,8 @@ class BucketRoot(DiskRoot):
         self._names = _if_few(set(first))
 
     @staticmethod
-    def _list(folder: RemotePath, most: int | None) -> dict[str, list[Entry]]:
-        alike: dict[str, list[Entry]] = {}
+    def _list(folder: RemotePath, most: int | None) -> dict[str, list[ObjectInfo]]:
+        alike: dict[str, list[ObjectInfo]] = {}
         for entry in folder.object.entries(most=most):
             alike.setdefault(loose_form(entry.name), []).append(entry)
         return alike
@@ -96,7 +96,7 @@ class BucketRoot(DiskRoot):
             found = Found(found.path / entry.name, None if entry.is_folder else entry.size)
         return found
 
-    def _entry(self, folder: RemotePath, name: str) -> Entry | None:
+    def _entry(self, folder: RemotePath, name: str) -> ObjectInfo | None:
         listing = self._entries(folder, _FEW_NAMES)
         if sum(map(len, listing.values())) >= _FEW_NAMES:
             if entry := (folder / name).object.entry():

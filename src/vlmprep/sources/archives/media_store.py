@@ -9,7 +9,8 @@ from typing import IO, Any, TypeVar, cast
 from natsort import natsorted
 
 from vlmprep.core.limits import MAX_CLIP_BYTES, MAX_IMAGE_BYTES
-from vlmprep.core.sample import BadRow, MediaRef, Reason
+from vlmprep.core.rejects import BadRow, Reason
+from vlmprep.core.sample import MediaRef
 from vlmprep.media.blob import Blob, BlobReader, FileSlice, read_all
 from vlmprep.media.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_image_name, is_video_name
 from vlmprep.sources.archives.lookup import ArchiveSet, OpenArchives, Opened

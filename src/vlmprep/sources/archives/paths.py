@@ -7,7 +7,7 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.storage.paths import full_name
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")

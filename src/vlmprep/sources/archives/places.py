@@ -2,10 +2,9 @@
 
 import os
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 from natsort import natsorted
 
@@ -73,37 +72,37 @@ def vanished(path: str) -> VlmprepError:
     return VlmprepError(f"{path} has vanished. Mount or restore it")
 
 
-def places_to_json(places: list[MediaPlaces]) -> list[dict[str, Any]]:
-    """The shared ones follow those given, and are referred to by position."""
+ListedPlaces = tuple[list[str], list[Archive], list[Archive], list[str], int | None, str]
+"""The fields of MediaPlaces as a plan holds them, with a position for `shared`."""
+
+
+def listed_places(places: list[MediaPlaces]) -> list[ListedPlaces]:
+    """The shared ones follow those given."""
     ordered = list(places)
-    positions = {each: number for number, each in enumerate(ordered)}
+    positions: dict[MediaPlaces | None, int] = {each: number for number, each in enumerate(ordered)}
     for each in ordered:
         if each.shared and positions.setdefault(each.shared, len(ordered)) == len(ordered):
             ordered.append(each.shared)
     return [
-        {
-            "roots": each.own_roots,
-            "archives": list(map(asdict, each.own_archives)),
-            "streamed": list(map(asdict, each.own_streamed)),
-            "folders": each.folders,
-            "shared": each.shared and positions[each.shared],
-            "base": each.base,
-        }
+        (
+            each.own_roots,
+            each.own_archives,
+            each.own_streamed,
+            each.folders,
+            positions.get(each.shared),
+            each.base,
+        )
         for each in ordered
     ]
 
 
-def places_from_json(values: list[dict[str, Any]]) -> list[MediaPlaces]:
+def linked_places(listed: list[ListedPlaces]) -> list[MediaPlaces]:
     @cache
     def at(position: int) -> MediaPlaces:
-        value = values[position]
-        archives, streamed = ([Archive(**item) for item in value[name]] for name in ("archives", "streamed"))
-        shared = None if value.get("shared") is None else at(value["shared"])
-        return MediaPlaces(
-            value["roots"], archives, streamed, value["folders"], shared, value.get("base", "")
-        )
+        roots, archives, streamed, folders, shared, base = listed[position]
+        return MediaPlaces(roots, archives, streamed, folders, None if shared is None else at(shared), base)
 
-    return list(map(at, range(len(values))))
+    return list(map(at, range(len(listed))))
 
 
 class PlaceFinder:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, cast
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import Reason
+from vlmprep.core.rejects import Reason
 from vlmprep.media.blob import Blob, FileSlice
 from vlmprep.sources.archives.paths import is_litter, loose_form, tidy, top_folder
 from vlmprep.sources.archives.spill import Spill

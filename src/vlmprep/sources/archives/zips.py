@@ -23,7 +23,7 @@ import deflate
 import numpy as np
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.media.blob import Blob, BlobReader, FileSlice
 from vlmprep.sources.archives.paths import loose_form, tidy, top_folder
 from vlmprep.sources.archives.spill import IN_MEMORY_BYTES, Spill

@@ -7,7 +7,7 @@ from pathlib import Path
 import xxhash
 
 from vlmprep.core.limits import MAX_ROW_BYTES
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.media.names import is_image_name, is_video_name
 from vlmprep.sources.archives.paths import loose_form
 from vlmprep.sources.containers.container import Container

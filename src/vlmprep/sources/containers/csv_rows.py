@@ -9,7 +9,7 @@ from typing import Self, TextIO
 
 from vlmprep.core.errors import UsageError
 from vlmprep.core.limits import MAX_ROW_BYTES
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Record, malformed, too_large
 from vlmprep.sources.containers.text_files import open_text

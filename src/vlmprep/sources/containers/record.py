@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from vlmprep.core.limits import MAX_ROW_BYTES
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 
 Columns = dict[str, Any]
 

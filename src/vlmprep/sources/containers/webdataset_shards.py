@@ -12,7 +12,7 @@ from natsort import natsorted
 
 from vlmprep.core.errors import UsageError
 from vlmprep.core.limits import MAX_CLIP_BYTES, MAX_ROW_BYTES
-from vlmprep.core.sample import BadRow
+from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.format.checksums import file_digest
 from vlmprep.dataset.format.codec import StoredChat, read_members, stored_frames
 from vlmprep.dataset.format.folder import META

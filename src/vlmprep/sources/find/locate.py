@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from vlmprep.core.errors import UsageError
 from vlmprep.media.names import is_image_name, is_video_name
 from vlmprep.options.declaring import StrPath
 from vlmprep.options.groups import ReadingOptions
-from vlmprep.sources import selection
 from vlmprep.sources.containers import container_of
+from vlmprep.sources.find import selection
 from vlmprep.sources.find.gaps import missing_parts, require_whole, unreadable_parts
 from vlmprep.sources.find.listing import list_folder
 from vlmprep.sources.find.mixtures import mixture_files, mixture_in
-from vlmprep.sources.find.presets import FORMATS, PRESETS, Mantis, Preset
+from vlmprep.sources.find.presets import FORMATS, PRESETS, Preset
 from vlmprep.sources.find.selection import RowFile
 from vlmprep.sources.find.splits import PLAIN_NAMES, split_word
 from vlmprep.storage.hub import HUB_ID, HubDataset
@@ -53,15 +53,6 @@ class Source:
 
     def __str__(self) -> str:
         return self.name if self.kind == Preset.name else f"{self.name} (as {self.kind})"
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"mantis": self.kind == Mantis.name}
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "Source":
-        return cls(
-            value["name"], value["on_hub"], value.get("kind", Mantis.name if value["mantis"] else cls.kind)
-        )
 
 
 @dataclass(frozen=True)

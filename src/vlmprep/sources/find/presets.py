@@ -11,13 +11,13 @@ from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.folder import META
 from vlmprep.dataset.opening import Dataset
 from vlmprep.options.groups import ReadingOptions
-from vlmprep.sources import selection
 from vlmprep.sources.containers import stem_of
 from vlmprep.sources.containers.captions import FOLDER_SPLIT
 from vlmprep.sources.containers.record import Columns
 from vlmprep.sources.containers.saved_rows import SavedRows
 from vlmprep.sources.containers.tables import Arrow, Parquet
 from vlmprep.sources.containers.webdataset_shards import WebDataset
+from vlmprep.sources.find import selection
 from vlmprep.sources.find.selection import DEFAULT_SUBSET, RowFile
 from vlmprep.sources.mapping.detect import detect
 from vlmprep.sources.mapping.reading import Reading

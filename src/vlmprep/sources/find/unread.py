@@ -5,7 +5,6 @@ import posixpath
 import re
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import Row
 from vlmprep.options.groups import ReadingOptions, SelectionOptions
 from vlmprep.sources.archives.paths import loose_form, tidy
 from vlmprep.sources.containers import container_of
@@ -14,6 +13,7 @@ from vlmprep.sources.containers.webdataset_shards import WebDataset
 from vlmprep.sources.find.gaps import require_whole
 from vlmprep.sources.find.locate import Located
 from vlmprep.sources.find.selection import NOT_ROWS
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.rows import RowPath
 from vlmprep.sources.survey import Survey
 

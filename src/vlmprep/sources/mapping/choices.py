@@ -6,7 +6,7 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.sources.containers.record import Columns
 from vlmprep.sources.mapping.layouts.layout import as_list, is_blank, unstring
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow, Reason, Row
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.options.groups import ReadingOptions
 from vlmprep.sources.containers.record import Columns
 from vlmprep.sources.mapping import choices
 from vlmprep.sources.mapping.layouts.layout import is_blank
 from vlmprep.sources.mapping.reading import Reading
+from vlmprep.sources.mapping.row import Row
 
 _CONTEXT_COLUMNS = ("hint", "context", "passage", "paragraph", "article")
 _BOX_COLUMNS = ("bbox", "bboxes", "box", "boxes", "bounding_box", "region", "objects")

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.dataset.format.checksums import file_digest
 from vlmprep.sources.containers.record import Columns, Record, describe
 

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from vlmprep.core.errors import UsageError
-from vlmprep.core.sample import BadRow, Reason, Row
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Columns, Record
 from vlmprep.sources.mapping.reading import Reading
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.templates import condition
 from vlmprep.sources.rows import RowPath
 

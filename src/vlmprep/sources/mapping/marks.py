@@ -4,7 +4,9 @@ import math
 import re
 from typing import Any
 
-from vlmprep.core.sample import BadRow, Box, Message, Reason
+from vlmprep.core.conversation import Message
+from vlmprep.core.rejects import BadRow, Reason
+from vlmprep.core.sample import Box
 from vlmprep.sources.mapping.layouts.layout import as_list, is_blank, unstring
 
 # A character of private use.

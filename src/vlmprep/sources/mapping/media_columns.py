@@ -6,7 +6,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from vlmprep.core.sample import BadRow, Clip, MediaRef, Reason, StoredFrames
+from vlmprep.core.rejects import BadRow, Reason
+from vlmprep.core.sample import Clip, MediaRef, StoredFrames
 from vlmprep.media.names import is_image_name, is_video_name
 from vlmprep.sources.containers.record import Columns, describe, malformed
 from vlmprep.sources.mapping.layouts.layout import as_list, is_blank
@@ -139,3 +140,16 @@ def _time(fields: Columns, edge: str, position: int, count: int) -> float | None
     except (TypeError, ValueError, OverflowError):
         pass
     raise BadRow(Reason.BAD_TIME_RANGE, f"{edge} is {value!r}. Write seconds, as 12.5 or 0:00:12.5")
+
+
+def in_order_of_parts(parts: list[dict[str, Any]], listed: list[Any]) -> list[Any]:
+    """The media in the order of their parts. A part that names no file takes the column's next."""
+    if not any(map(names_media, parts)):
+        return listed
+    bare = sum(not names_media(part) for part in parts)
+    if len(listed) == len(parts):
+        return listed  # The column repeats the parts, and is the one that may hold the bytes.
+    if len(listed) != bare:
+        raise malformed(f"a media column has {len(listed)} items, and {bare} content parts ask for one")
+    remaining = iter(listed)
+    return [part if names_media(part) else next(remaining) for part in parts]

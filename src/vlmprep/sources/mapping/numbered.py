@@ -5,7 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from vlmprep.core.nonsense import CODE, LABELLED_TAG, NUMBERED_TAG
-from vlmprep.core.sample import BadRow, Box, Reason, Repair, Row
+from vlmprep.core.rejects import BadRow, Reason, Repair
+from vlmprep.core.sample import Box
+from vlmprep.sources.mapping.row import Row
 
 NUMBERED_COLUMN = re.compile(r"(?:image|img)[ _]?(\d{1,4})")
 _TAG_OR_CODE = re.compile(f"{CODE}|{NUMBERED_TAG.pattern}", re.DOTALL)

@@ -4,10 +4,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from vlmprep.core.conversation import Message
 from vlmprep.core.limits import MAX_MEDIA_PER_ROW
 from vlmprep.core.nonsense import NUMBERED_TAG
 from vlmprep.core.problems import Problem
-from vlmprep.core.sample import BadRow, Message, Reason, Row, readable
+from vlmprep.core.rejects import BadRow, Reason
+from vlmprep.core.sample import readable
 from vlmprep.sources.containers.record import Columns, malformed
 from vlmprep.sources.mapping.layouts import LAYOUTS
 from vlmprep.sources.mapping.layouts.layout import exchange, is_blank
@@ -15,12 +17,13 @@ from vlmprep.sources.mapping.marks import Marked, fill_placeholders, has_placeho
 from vlmprep.sources.mapping.media_columns import (
     clip_items,
     clip_of,
+    in_order_of_parts,
     items_of,
     looks_like,
-    names_media,
     reference,
 )
 from vlmprep.sources.mapping.numbered import NUMBERED_COLUMN, bind_numbered_tags
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.task import Task
 from vlmprep.sources.mapping.turns import MediaParts, objects, plain_message
 
@@ -49,10 +52,6 @@ class Reading:
     task: Task = field(default_factory=Task)
     names_by_number: bool = False
     """Whether a number in a media column is a file's name."""
-
-    @classmethod
-    def from_json(cls, value: dict[str, Any]) -> "Reading":
-        return cls(**value | {"task": Task(**value.get("task", {}))})  # type: ignore[arg-type]
 
     def read_all(self, row: Columns) -> list[Row | BadRow]:
         """One for each sample that the row gives."""
@@ -94,7 +93,7 @@ class Reading:
             messages.insert(0, {"role": "system", "content": system})
 
         listed = self._listed_media(row)
-        images, videos = (_merged(parts[kind], listed[kind]) for kind in ("image", "video"))
+        images, videos = (in_order_of_parts(parts[kind], listed[kind]) for kind in ("image", "video"))
         if len(images) + len(videos) > MAX_MEDIA_PER_ROW:
             raise BadRow(Reason.OVER_LIMIT, f"more than {MAX_MEDIA_PER_ROW:,} images and videos in one row")
         if not (images or videos or self.joins_columns):
@@ -172,19 +171,6 @@ class Reading:
 def _refuse_audio(row: Columns) -> None:
     if not (is_blank(row.get("audios")) and is_blank(row.get("audio"))):
         raise BadRow(Reason.AUDIO_NOT_STORED, f"it asks about audio. {Problem.AUDIO_NOT_STORED.fix[:-1]}")
-
-
-def _merged(parts: list[dict[str, Any]], listed: list[Any]) -> list[Any]:
-    """The media in the order of their parts. A part that names no file takes the column's next."""
-    if not any(map(names_media, parts)):
-        return listed
-    bare = sum(not names_media(part) for part in parts)
-    if len(listed) == len(parts):
-        return listed  # The column repeats the parts, and is the one that may hold the bytes.
-    if len(listed) != bare:
-        raise malformed(f"a media column has {len(listed)} items, and {bare} content parts ask for one")
-    remaining = iter(listed)
-    return [part if names_media(part) else next(remaining) for part in parts]
 
 
 def id_of(row: Columns) -> str | None:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from vlmprep.core.conversation import Message
 from vlmprep.core.expressions import Template
-from vlmprep.core.sample import BadRow, Message, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.sources.containers.record import Columns
 from vlmprep.sources.mapping import choices
 from vlmprep.sources.mapping.answers import exchanges

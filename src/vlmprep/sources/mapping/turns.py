@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from vlmprep.core.conversation import REASONING_FIELDS
+from vlmprep.core.conversation import REASONING_FIELDS, Message
 from vlmprep.core.limits import MAX_NESTING
-from vlmprep.core.sample import BadRow, Message, Reason
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.sources.containers.record import describe, malformed
 from vlmprep.sources.mapping.layouts.layout import as_list, is_blank, unstring
 

@@ -1,21 +1,15 @@
 import pytest
 
 from tests.factories.energon import chat
-from vlmprep.core.sample import BadRow, Clip, Row
-from vlmprep.models.target import Target, TargetSpec
-from vlmprep.steps.text import repair_conversation
+from vlmprep.core.rejects import BadRow
+from vlmprep.core.sample import Clip
+from vlmprep.sources.mapping.binding import bound_turns
+from vlmprep.sources.mapping.row import Row
 
 
-@pytest.fixture(scope="module")
-def repaired(model):
-    prompts = Target(TargetSpec("test", model)).prompts
-
-    def run(contents, images, videos):
-        row = Row(chat(*contents), ["a.jpg"] * images, [Clip("a.mp4")] * videos)
-        repair_conversation(row, prompts)
-        return tuple(turn["content"] for turn in row.messages)
-
-    return run
+def repaired(contents, images, videos):
+    turns, _ = bound_turns(Row(chat(*contents), ["a.jpg"] * images, [Clip("a.mp4")] * videos))
+    return tuple(turn.text for turn in turns)
 
 
 @pytest.mark.parametrize(
@@ -39,13 +33,13 @@ def repaired(model):
         (("Q", " \r\n  code\n"), 0, 0, ("Q", "  code\n")),
     ],
 )
-def test_each_item_gets_one_tag_and_text_stays_text(repaired, given, images, videos, expected):
+def test_each_item_gets_one_tag_and_text_stays_text(given, images, videos, expected):
     assert repaired(given, images, videos) == expected
 
 
 @pytest.mark.parametrize(
     ("question", "images", "videos"), [("<image>", 0, 0), ("<image><image>", 0, 1), ("<video>", 1, 0)]
 )
-def test_a_tag_without_media_is_never_guessed_away(repaired, question, images, videos):
+def test_a_tag_without_media_is_never_guessed_away(question, images, videos):
     with pytest.raises(BadRow, match="more_tags_than_media"):
         repaired((question, "A"), images, videos)

@@ -1,0 +1,47 @@
+"""What a dataset says of itself. Later releases read this, so a new field needs a default."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from vlmprep.dataset.format.writer import ShardRecord
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals:
+    rows: int
+    written: dict[str, int]
+    rejected: int
+    filtered: int = 0
+    added: int = 0
+    repaired: int
+    rejects_by_reason: dict[str, int]
+    repairs_by_kind: dict[str, int]
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RememberedTarget:
+    model: str
+    encoder: str | None
+    processor: bool
+    """Whether the dataset has a copy of it."""
+    recipe: str | None = None
+    transformers_version: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format: int
+    vlmprep: str
+    settings: dict[str, Any]
+    target: RememberedTarget
+    budget: dict[str, int | None]
+    chosen_limits: list[str] | None = None
+    """None in format 1, which did not tell the user's choices from the defaults."""
+    counts_key: str | None
+    sources: dict[str, Any]
+    codecs: dict[str, str]
+    totals: Totals
+    shards: list[ShardRecord]
+    files: dict[str, str | int | None] = field(default_factory=dict)
+    """The digests of its tables, and the sizes of its index."""

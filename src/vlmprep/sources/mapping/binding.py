@@ -1,0 +1,86 @@
+"""From a row's text and lists to turns: each medium takes the place of one tag."""
+
+import re
+
+from vlmprep.core.conversation import TAG, Message, tags_as_text
+from vlmprep.core.rejects import BadRow, Reason, Repair
+from vlmprep.core.sample import Image, Part, Turn, Video
+from vlmprep.sources.mapping.row import Row
+
+_SHOWS_MEDIA = ("user", "tool")
+_PLAINLY_TEXT = re.compile(
+    r"```.*?```|`[^`\n]*`"
+    r"|<(image|video)>(?=(?:(?!<\1>).)*</\1>)"
+    r"|\b(?:the|an?|html5?(?:['\u2019]s)?)\s+['\"]?<(?:image|video)>(?=['\"]?\s+(?:tag|element)s?\b)",
+    re.DOTALL | re.IGNORECASE,
+)
+_LEADING_NEWLINES = re.compile(r"\s*[\r\n]")
+
+
+def bound_turns(row: Row) -> tuple[list[Turn], list[str]]:
+    """Also returns all repairs of the row so far. Raises BadRow."""
+    if not any(message["role"] == "assistant" for message in row.messages):
+        raise BadRow(Reason.NO_ANSWER, "there is no assistant turn")
+    repairs = [*row.repairs, *_strip_newlines(row.messages), *_repair_tags(row)]
+    images, videos = map(Image, row.images), map(Video, row.clips)
+
+    def turn(role: str, content: str, **fields: object) -> Turn:
+        first, *rest = TAG.split(content)  # text, kind, text, kind, ..., text
+        parts: list[Part] = [first]
+        for kind, text in zip(rest[::2], rest[1::2], strict=True):
+            parts += next(images) if kind == "image" else next(videos), text
+        return Turn(role, list(filter(None, parts)), fields)
+
+    return [turn(**message) for message in row.messages], list(dict.fromkeys(repairs))
+
+
+def _strip_newlines(messages: list[Message]) -> list[Repair]:
+    """A newline would merge with the role marker, by which Bridge finds where answers start and end."""
+    repairs, answered = [], False
+    for turn in messages:
+        answered = answered or turn["role"] == "assistant"
+        if answered and (newlines := _LEADING_NEWLINES.match(turn["content"])):
+            turn["content"] = turn["content"][newlines.end() :]
+            repairs = [Repair.LEADING_NEWLINE_STRIPPED]
+    return repairs
+
+
+def _repair_tags(row: Row) -> list[Repair]:
+    repairs, tagged = [], [turn for turn in row.messages if TAG.search(turn["content"])]
+    for turn in tagged:
+        if any(sign in turn["content"] for sign in ("`", "</", "tag", "element")):
+            text = _PLAINLY_TEXT.sub(lambda match: tags_as_text(match[0]), turn["content"])
+            if text != turn["content"]:
+                repairs.append(Repair.TEXT_TAG_ESCAPED)
+            turn["content"] = text
+    showing = [turn for turn in tagged if turn["role"] in _SHOWS_MEDIA]
+
+    def missing(tag: str, items: int) -> int:
+        return items - sum(turn["content"].count(tag) for turn in showing)
+
+    images, videos = missing("<image>", len(row.images)), missing("<video>", len(row.clips))
+    if not row.images and 0 < -images <= videos == len(row.clips):
+        for turn in showing:
+            turn["content"] = turn["content"].replace("<image>", "<video>")
+        images, videos = 0, videos + images
+        repairs.append(Repair.IMAGE_TAG_FOR_VIDEO)
+    for kind, lacking, items in (("image", images, len(row.images)), ("video", videos, len(row.clips))):
+        if lacking < 0:
+            raise BadRow(Reason.MORE_TAGS_THAN_MEDIA, f"{items - lacking} <{kind}> tags, and {items} {kind}s")
+        for turn in (
+            turn for turn in tagged if turn["role"] not in _SHOWS_MEDIA and f"<{kind}>" in turn["content"]
+        ):
+            if lacking:
+                raise BadRow(
+                    Reason.MISPLACED_TAG,
+                    f"a <{kind}> tag is in the {turn['role']} turn. Move it to a user turn",
+                )
+            turn["content"] = turn["content"].replace(f"<{kind}>", tags_as_text(f"<{kind}>"))
+            repairs.append(Repair.TEXT_TAG_ESCAPED)
+    if images or videos:
+        first = next((turn for turn in row.messages if turn["role"] == "user"), None)
+        if first is None:
+            raise BadRow(Reason.MISPLACED_TAG, "there are media, and no user turn to show them in")
+        first["content"] = "<image>" * images + "<video>" * videos + first["content"]
+        repairs.append(Repair.TAGS_PREPENDED)
+    return repairs

@@ -1,0 +1,30 @@
+"""A row as its source has it: text with tags, beside lists of media. `binding.py` makes turns of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vlmprep.core.conversation import Message
+from vlmprep.core.sample import Box, Clip, MediaRef
+
+
+@dataclass
+class Row:
+    """A conversation and the media that its `<image>` and `<video>` tags stand for."""
+
+    messages: list[Message]
+    images: Sequence[MediaRef] = ()
+    clips: Sequence[Clip] = ()
+    tools: list[dict[str, Any]] | None = None
+    split: str | None = None
+    subset: str | None = None
+    """Both are the source's own names. None leaves it to the row's file."""
+    marked: Sequence[Box | str] = ()
+    """The boxes, and the names of objects, that marks in the text stand for until the target spells them."""
+    repairs: Sequence[str] = ()
+    """Those made while it was read."""
+
+    def references(self) -> list[MediaRef]:
+        """Every image, clip and listed frame."""
+        sources = (clip.source if isinstance(clip.source, tuple) else (clip.source,) for clip in self.clips)
+        return [*self.images, *(reference for source in sources for reference in source)]

@@ -1,0 +1,74 @@
+"""A finished dataset as a source: a stored sample, by any tool, becomes a Sample again."""
+
+from dataclasses import replace
+
+from vlmprep.core.rejects import BadRow, Reason, Reject
+from vlmprep.core.sample import Clip, Origin, Sample
+from vlmprep.dataset.contents import Contents
+from vlmprep.dataset.fetching import Place, SampleFetcher, id_in
+from vlmprep.dataset.format.codec import box_grid, stored_frames
+from vlmprep.sources.mapping.binding import bound_turns
+from vlmprep.sources.mapping.layouts.layout import as_list
+from vlmprep.sources.mapping.media_columns import in_order_of_parts, reference
+from vlmprep.sources.mapping.numbered import bind_numbered_tags
+from vlmprep.sources.mapping.row import Row
+from vlmprep.sources.mapping.turns import MediaParts, objects, plain_message
+
+
+def stored_sample(
+    fetcher: SampleFetcher, place: Place, *, key: str, subset: str, split: str, may_shrink: bool
+) -> Sample | Reject:
+    contents = fetcher.contents(place)
+    id, origin = id_in(contents.meta), _origin(contents, place)
+    id = id if id or fetcher.parts[place.part].is_own else place.key
+    try:
+        turns, repairs = bound_turns(row := _row(contents, frozen=not may_shrink))
+    except BadRow as fault:
+        return Reject(id, origin, fault.reason, fault.detail)
+    sample = Sample(
+        key=key,
+        id=id,
+        origin=origin,
+        subset=subset,
+        split=split,
+        turns=turns,
+        tools=row.tools,
+        repairs=repairs,
+    )
+    sample.earlier_repairs = [name for name in as_list(contents.meta.get("repairs")) if isinstance(name, str)]
+    for number, image in enumerate(sample.images):
+        image.box_grid = box_grid(contents, number)
+    return sample
+
+
+def _origin(contents: Contents, place: Place) -> Origin:
+    """Where the sample first came from. For another tool's, its shard and its offset there."""
+    source = contents.meta.get("source")
+    if isinstance(source, dict) and isinstance(source.get("file"), str) and type(source.get("row")) is int:
+        return Origin(
+            source["file"], source["row"], line if type(line := source.get("line")) is int else None
+        )
+    return Origin(place.shard, place.offset)
+
+
+def _row(contents: Contents, frozen: bool) -> Row:
+    if contents.problems or not (conversation := contents.conversation):
+        raise BadRow(Reason.MALFORMED_ROW, " ".join(contents.details.values()) or "it has no conversation")
+    if not all(contents.videos):
+        raise BadRow(Reason.BROKEN_VIDEO, "a video has no frames")
+    parts: MediaParts = {"image": [], "video": []}
+    messages = [plain_message(turn, parts) for turn in conversation.messages]
+    stored = [
+        Clip(tuple(frames), stored=replace(stored_frames(contents, number), frozen=frozen))
+        for number, frames in enumerate(contents.videos)
+    ]
+    images = list(map(reference, in_order_of_parts(parts["image"], contents.imgs)))
+    clips = [
+        each if each in stored else Clip(reference(each))
+        for each in in_order_of_parts(parts["video"], stored)
+    ]
+    row = Row(messages, images, clips, objects(conversation.tools, "tools") or None)
+    if name := next((each for each in row.references() if isinstance(each, str)), None):
+        raise BadRow(Reason.MISSING_MEDIA, f"it names {name[:200]}, which is outside its shard")
+    bind_numbered_tags(row, [])
+    return row
