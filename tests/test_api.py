@@ -100,7 +100,7 @@ def test_pillow_images_of_every_kind(prepare, out, tmp_path):
     assert kept["opened"] == kept["loaded"] == data
     assert len(kept["drawn on"]) < 1.2 * len(data) and decode(kept["drawn on"]).getpixel((9, 9))[0] > 240
     assert decode(kept["cmyk"]).getpixel((0, 0)) == (255, 0, 0) and "float" in kept
-    assert reasons(out) == {None: "malformed_row"}
+    assert reasons(out) == {"closed": "malformed_row"}
 
 
 def test_media_from_python_lie_on_disk_once_besides_the_shards(prepare, out):

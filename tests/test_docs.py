@@ -8,9 +8,9 @@ import typer
 
 from tests.manual import PAGES, blocks, is_set_up, run_page
 from tests.support import PROJECT
-from vlmprep import limits
 from vlmprep.cli.app import app
 from vlmprep.commands.validate.findings import Check
+from vlmprep.core import limits
 from vlmprep.core.problems import Problem
 from vlmprep.core.rejects import Reason, Repair
 

@@ -166,7 +166,7 @@ def test_new_data_is_added_with_unique_keys_and_its_splits(source, prepare, out,
 
 
 def test_a_released_dataset_is_curated_whole(out):
-    curate(released := PROJECT / "tests/data/format-1", out)
+    curate(released := shutil.copytree(PROJECT / "tests/data/format-1", out.with_name("released")), out)
     assert stored(out) == stored(released)
 
 

@@ -22,7 +22,7 @@ def test_verdicts_of_another_tools_dataset_without_writing_to_it(edges, model, t
     before = write_times(edges)
     samples = per_sample(edges, tmp_path, model=model, encoder="recipe", seq_length=SEQ_LENGTH)
     expected = {key: (verdict, problems) for key, (_, verdict, *problems) in edge_cases().items()}
-    expected["garbled"] = ("ok", [])  # Only decoding shows it.
+    del expected["garbled"], samples["garbled"]  # `stats` decodes no pixel. The tests of `validate` have it.
     assert {key: (sample["verdict"], sample["problems"]) for key, sample in samples.items()} == expected
     assert list(samples["plain"]) == [
         *(

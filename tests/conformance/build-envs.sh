@@ -61,7 +61,7 @@ build_python-newest() {
 from importlib.metadata import requires
 
 for line in requires("vlmprep"):
-    if ";" not in line and not line.startswith(("torch", "megatron", "webdataset")):
+    if ";" not in line and not line.startswith(("torch", "megatron")):
         print(line)
 END
   add --requirement "$env/requirements.txt" 'multi-storage-client[boto3]' hypothesis psutil pytest

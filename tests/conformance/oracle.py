@@ -29,7 +29,12 @@ def disagreements(said, seen, seq_length):
         seen["faults"] or (keeps_frames and seen.get("as_meant") is False)
     ):
         yield "it is not as meant"
-    if SHOW_IN_THE_PROMPT.intersection(said["problems"]) and seen.get("as_meant"):
+    loses_only_a_newline = said["sequence_length"] == seq_length + 1
+    if (
+        SHOW_IN_THE_PROMPT.intersection(said["problems"])
+        and seen.get("as_meant")
+        and not loses_only_a_newline
+    ):
         yield "it is as meant"
 
 

@@ -38,13 +38,16 @@ def test_a_box_is_trained_on(prepare, published, out, encoder):
 def test_a_later_turns_newline_is_predicted_and_repaired(prepare, published, out, tmp_path, start):
     turns = chat("<image>Hello", "Hi.", start + "More?", "No.")
     foreign = write_dataset(tmp_path / "foreign", {"a": members(turns, [jpeg()])})
-    assert trained_on(foreign, "a", model=published("qwen3-vl"))[:2] == (
+    assert trained_on(foreign, "a", model=published("qwen3-vl"), encoder="recipe")[:2] == (
         "dropped",
         ["turn_starts_with_newline"],
     )
-    assert trained_on(foreign, "a", model=published("qwen3.5"))[:2] == ("ok", [])
+    assert trained_on(foreign, "a", model=published("qwen3.5"), encoder="recipe")[:2] == ("ok", [])
     summary = prepare([{"messages": turns, "image": jpeg()}], model=published("qwen3-vl"))
-    assert (summary["repairs_by_kind"], trained_on(out)[0]) == ({"leading_newline_stripped": 1}, "ok")
+    assert (summary["repairs_by_kind"], trained_on(out, encoder="recipe")[0]) == (
+        {"leading_newline_stripped": 1},
+        "ok",
+    )
 
 
 @pytest.mark.parametrize("model", ["qwen3-vl", "qwen3.5", "qwen3.8"])
@@ -76,7 +79,9 @@ def test_arguments_become_an_object_where_the_template_needs_one(prepare, publis
 def test_a_carriage_return_does_not_merge_with_the_marker(env_python, published, tmp_path):
     turns = chat("<image>Hello", "Hi.", "\r\nMore?", "No.")
     foreign = write_dataset(tmp_path / "foreign", {"a": members(turns, [jpeg()])})
-    report = api.validate(foreign, model=published("qwen3-vl"), encoder_python=env_python("bridge"))
+    report = api.validate(
+        foreign, model=published("qwen3-vl"), encoder="recipe", encoder_python=env_python("bridge")
+    )
     assert report["ok"] and report["checked"]["real_runs"][0]["delivered"] == 1
 
 

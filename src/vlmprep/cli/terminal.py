@@ -1,4 +1,7 @@
-"""Printing. Text from a dataset stays text: it can't move the cursor or change the colours."""
+"""Printing. Text from a dataset stays text: it can't move the cursor or change the colours.
+
+Tables are not rich's, whose import would add 70 ms to every command, and which crops cells to the terminal.
+"""
 
 import json
 import logging

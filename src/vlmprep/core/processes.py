@@ -1,7 +1,7 @@
 """Child processes that run functions, and a pool of them.
 
-The standard pools don't serve: one dead worker breaks all the others, a hung one can't be killed, and
-starting them either forks a process that has threads or imports the user's main module again.
+The standard pools don't serve: one dead worker breaks all the others, and a hung one can't be killed. pebble
+mends that, but like them it either forks a process that has threads or imports the user's main module again.
 """
 
 import contextlib

@@ -76,14 +76,16 @@ class Repair(StrEnum):
 class BadRow(Exception):
     """This row can't be saved. Any other exception means a broken environment, and fails the chunk."""
 
-    def __init__(self, reason: Reason, detail: str) -> None:
-        super().__init__(reason, detail)
+    def __init__(self, reason: Reason, detail: str, id: str | None = None) -> None:
+        """`id` is for a row whose columns can't be read."""
+        super().__init__(reason, detail, id)
+        self.id = id
         self.reason = reason
         self.detail = detail
 
-    def about(self, name: str) -> "BadRow":
+    def about(self, name: str, id: str | None = None) -> "BadRow":
         """The same fault, naming the file that has it."""
-        return BadRow(self.reason, f"{name}: {self.detail}")
+        return BadRow(self.reason, f"{name}: {self.detail}", id)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from functools import lru_cache
 
 import xxhash
 
-from vlmprep.dataset.format.reader import read_bytes_at
-from vlmprep.storage.paths import path_of
+from vlmprep.storage.paths import path_of, read_bytes_at
 
 
 def archive_mark(path: str) -> str:

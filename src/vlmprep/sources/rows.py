@@ -62,5 +62,5 @@ class RowPath:
             id = id_of(columns := record.columns())
             rows = [row for row in self.mapped(columns) if self.selects(row)]
         except BadRow as fault:
-            return [Parsed(id, fault)]
+            return [Parsed(id or fault.id, fault)]
         return [Parsed(id_of(row) or id, each) for row in rows for each in reading.read_all(row)]

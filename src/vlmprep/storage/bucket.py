@@ -1,4 +1,8 @@
-"""Requests to an object store, through multi-storage-client: retried, and with errors that name the fix."""
+"""Requests to an object store, through multi-storage-client: retried, and with errors that name the fix.
+
+They go to the provider under the client, whose public `write` takes no condition. Retries are not
+tenacity's, since a launch runs this in the trainer's environment, which lacks it.
+"""
 
 import errno
 import logging

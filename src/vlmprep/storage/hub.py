@@ -1,4 +1,7 @@
-"""Downloads from the Hugging Face Hub, through the user's own cache, token and offline mode."""
+"""Downloads from the Hugging Face Hub, through the user's own cache, token and offline mode.
+
+Retries are not tenacity's, since `copy-processor` runs in environments that lack it.
+"""
 
 import logging
 import re

@@ -68,3 +68,11 @@ def file_sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
 def each_at(place: Path, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`. Where `place` is in a bucket, several calls wait for it at once."""
     return in_order(function, items) if isinstance(place, RemotePath) else map(function, items)
+
+
+def read_bytes_at(path: Path, offset: int, size: int) -> bytes:
+    if isinstance(path, RemotePath):
+        return path.read_at(offset, size)
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)

@@ -1,7 +1,6 @@
 """The task-encoder config that puts vlmprep's Qwen-VL encoder into a Megatron-Bridge recipe."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from megatron.bridge.data.builders.energon import EnergonTaskEncoderConfig
@@ -10,7 +9,7 @@ from transformers import AutoProcessor
 
 from vlmprep.core.errors import UsageError
 from vlmprep.options.budget import Budget
-from vlmprep.training import CRUDE_CONFIG
+from vlmprep.training.crude import as_crude
 from vlmprep.training.qwen_encoder import QwenVLTaskEncoder
 
 
@@ -43,7 +42,9 @@ class QwenVLEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
         # Bridge's builder reads these after this call. With dataset.yaml it would decode the pictures
         # itself, and hide their times, transparency and damage.
         dataset_config.dataset_kwargs.pop("image_decode_spec", None)
-        dataset_config.dataset_kwargs["dataset_config"] = EPath(Path(__file__).with_name(CRUDE_CONFIG))
+        crude = as_crude(EPath(dataset_config.path))
+        dataset_config.path = crude.pop("path")
+        dataset_config.dataset_kwargs |= crude
         processor = AutoProcessor.from_pretrained(
             self.hf_processor_path, revision=self.hf_processor_revision, trust_remote_code=False
         )

@@ -76,12 +76,12 @@ def test_automodels_collate_agrees_with_ours_when_it_gets_the_images(kimi, folde
     shards = ShardDataset(folder)
     examples = [shards[index] for index in (0, 1, 2, 5)]
     ours, theirs = kimi_collate(examples, kimi, max_length=200), hub_collate(examples, kimi, 200)
-    assert theirs["n_images_per_sample"].tolist() == ours["n_images_per_sample"].tolist() == [0, 2, 0, 2]
-    for name in ("pixel_values", "grid_thws"):
-        assert torch.equal(theirs[name], ours[name])
-    assert torch.equal(theirs["labels"], ours["labels"][:, :-1])
-    # Automodel leaves the orphaned image in the first row as padding.
-    assert torch.equal(theirs["input_ids"][1:], ours["input_ids"][1:, :-1])
+    # Automodel loses the first row's image to the cut, and we shrink it.
+    assert [each["n_images_per_sample"].tolist() for each in (theirs, ours)] == [[0, 2, 0, 2], [1, 2, 0, 2]]
+    assert torch.equal(theirs["grid_thws"], ours["grid_thws"][1:])
+    assert torch.equal(theirs["pixel_values"], ours["pixel_values"][ours["grid_thws"][0].prod() :])
+    for name in ("labels", "input_ids"):
+        assert torch.equal(theirs[name][1:], ours[name][1:, :-1])
 
 
 def run(folder, processor_folder, encoder, **budget):

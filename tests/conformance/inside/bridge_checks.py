@@ -100,7 +100,7 @@ def test_another_tools_shards_need_no_file_of_ours(config, tmp_path, processor_o
     batches = {batch["__keys__"][0]: batch["visual_inputs"] for batch in islice(loader(settings), 6)}
     assert set(batches) == {"sideways", "clear"}
     assert batches["sideways"].image_grid_thw.tolist() == [[1, 8, 4]]
-    assert batches["clear"].pixel_values.min() == 1
+    assert batches["clear"].pixel_values.min() > 0  # White, where Bridge would make it black.
 
 
 def test_bridges_own_samples_give_the_same_pixels_and_a_warning(tmp_path, processor_of, caplog):
@@ -112,6 +112,18 @@ def test_bridges_own_samples_give_the_same_pixels_and_a_warning(tmp_path, proces
     torch.testing.assert_close(vars(batch["visual_inputs"]), vars(direct["visual_inputs"]), rtol=0, atol=0)
     assert "<0.2 seconds>" in processor_of("qwen3-vl").tokenizer.decode(batch["input_ids"][0])
     assert "crude.yaml" in caplog.text
+
+
+def test_a_blend_for_bridges_encoder_gives_true_times_too(config, tmp_path, processor_of):
+    settings = config({"video": mixed_samples()["video"]})
+    for name, part in (("inner", "."), ("outer", "inner.yaml")):
+        splits = {"train": {"blend": [{"path": part, "weight": 1}]}}
+        blend = {"__module__": "megatron.energon", "__class__": "MetadatasetV2", "splits": splits}
+        (tmp_path / f"{name}.yaml").write_text(json.dumps(blend))
+    settings.path, settings.do_validation = str(tmp_path / "outer.yaml"), False
+    assert "<7.5 seconds>" in processor_of("qwen3-vl").tokenizer.decode(
+        next(loader(settings))["input_ids"][0]
+    )
 
 
 def test_the_configs_limits_reach_the_encoder(config):

@@ -46,7 +46,7 @@ def describe(function, names):
         r"on (\d+) (\w+) GPUs", function.__doc__
     )
     tensor, context = model.tensor_model_parallel_size, model.context_parallel_size
-    experts = (model.expert_tensor_parallel_size or tensor) * model.expert_model_parallel_size
+    experts = (model.expert_tensor_parallel_size or 1) * model.expert_model_parallel_size
     limits = {name: getattr(dataset.task_encoder, name, None) for name in LIMITS}
     limits |= {"seq_length": dataset.seq_length, "packing_buffer_size": dataset.packing_buffer_size}
     graphs = ("cuda_graph_impl", "vision_cuda_graph_impl")

@@ -29,17 +29,10 @@ def own_folder(setup: Setup, settings: list[str]) -> Path:
 def given_folder(setup: Setup, folder: Path) -> Path:
     for config in sorted(folder.glob("checkpoints/iter_*/run_config.yaml"))[-1:]:
         trained_on = (read_mapping(config, "Give another --run-dir").get("dataset") or {}).get("path")
-        if trained_on != in_energon(setup.path):
+        # Our encoder trains on a copy of a blend, whose path ends with that of the blend.
+        if not str(trained_on).endswith(in_energon(setup.path).removeprefix("msc:/")):
             raise UsageError(
                 f"{folder} holds a run on {trained_on}, which Bridge would resume. Give another --run-dir. "
                 f"To start from its weights, add --checkpoint {folder / 'checkpoints'}."
             )
     return folder.absolute()
-
-
-def folder_settings(folder: Path) -> dict[str, object]:
-    return {
-        "checkpoint.save": folder / "checkpoints",
-        "checkpoint.load": folder / "checkpoints",
-        "logger.tensorboard_dir": folder / "tb_logs",
-    }

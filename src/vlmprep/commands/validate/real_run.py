@@ -86,6 +86,10 @@ def run_for_real(judged: Judged, unfit: Bools, options: RealRunOptions) -> RealR
     # What is held against the real run is the prediction for the release that runs.
     if (release := transformers_of(options.encoder_python)) and release != target.transformers:
         target = Target(replace(target.spec, transformers=str(release)))
+    if target.family.runs_hub_code:
+        result.not_run.append(
+            "The processor's own code is never run. vlmprep's stand-in for it takes its place."
+        )
     chosen, drawn = choose_samples(judged, np.flatnonzero(~unfit), options)
     parts, result.drawn = judged.table["part"].to_numpy(), set(drawn.tolist())
     instead = "" if result.encoder_is_target else f", since {judged.rules.trainer} is not installed"

@@ -8,11 +8,10 @@ from vlmprep.core.arrays import Ints
 from vlmprep.core.problems import Verdict
 from vlmprep.dataset.format.energon_meta import config_files, info_files
 from vlmprep.dataset.format.folder import META
-from vlmprep.dataset.format.reader import read_bytes_at
 from vlmprep.dataset.format.writer import BLOCK, index_bytes
 from vlmprep.dataset.judged import Judged
 from vlmprep.options.commands import RealRunOptions
-from vlmprep.storage.paths import is_remote
+from vlmprep.storage.paths import is_remote, read_bytes_at
 
 
 def choose_samples(judged: Judged, rows: Ints, options: RealRunOptions) -> tuple[Ints, Ints]:

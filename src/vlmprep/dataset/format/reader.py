@@ -1,4 +1,7 @@
-"""Samples out of any WebDataset shard, grouped as Energon groups them."""
+"""Samples out of any WebDataset shard, grouped as Energon groups them.
+
+Not by `webdataset`, which gives no offsets, and whose import of torch costs each worker 2.4 s and 500 MB.
+"""
 
 import io
 import os
@@ -8,16 +11,18 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
 from vlmprep.core.errors import VlmprepError
+from vlmprep.core.sample import readable
 from vlmprep.dataset.format.codec import MEMBERS
 from vlmprep.dataset.format.writer import BLOCK, padded, tar_header
+from vlmprep.storage.paths import read_bytes_at
 from vlmprep.storage.remote import RemotePath
 
 _OCTAL = re.compile(rb"[0-7]{11}")
-_KEY_AND_EXTENSION = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)")
 
 
 @dataclass
@@ -30,38 +35,29 @@ class StoredSample:
     """True where samples with one key lie side by side, and have merged."""
 
 
+def key_of(name: str) -> str:
+    """A member's name up to the first dot of its last part. Neighbours with one key are one sample."""
+    folder, slash, base = name.rpartition("/")
+    return folder + slash + base.partition(".")[0]
+
+
 def read_samples(file: IO[bytes], wanted: Callable[[str], bool] = lambda _: True) -> Iterator[StoredSample]:
     """Members that aren't `wanted` are listed, as empty. Raises tarfile.TarError for a damaged shard."""
-    sample = None
     with tarfile.open(fileobj=file, mode="r:") as tar:
-        for member in tar:
-            named = _KEY_AND_EXTENSION.fullmatch(member.name)
-            if not (member.isfile() and named):
-                continue
-            key, extension = (part.encode(errors="backslashreplace").decode() for part in named.groups())
-            if sample is None or sample.key != key:
-                if sample:
-                    sample.size = member.offset - sample.offset
-                    yield sample
-                sample = StoredSample(key, member.offset)
-            data = b""
-            if wanted(extension):
-                file.seek(member.offset_data)
-                if len(data := file.read(member.size)) < member.size:
-                    raise tarfile.ReadError(f"it ends in the middle of {member.name}")
-            sample.repeats_member |= extension in sample.members
-            sample.members[extension] = data
-            sample.size = member.offset_data + member.size + -member.size % tarfile.BLOCKSIZE - sample.offset
-    if sample:
-        yield sample
-
-
-def read_bytes_at(shard: Path, offset: int, size: int) -> bytes:
-    if isinstance(shard, RemotePath):
-        return shard.read_at(offset, size)
-    with shard.open("rb") as file:
-        file.seek(offset)
-        return file.read(size)
+        named = (each for each in tar if each.isfile() and each.name.rpartition("/")[2].find(".") > 0)
+        for key, group in groupby(named, lambda member: key_of(member.name)):
+            sample = StoredSample(readable(key), -1)
+            for member in group:
+                extension, data = readable(member.name[len(key) + 1 :]), b""
+                if wanted(extension):
+                    file.seek(member.offset_data)
+                    if len(data := file.read(member.size)) < member.size:
+                        raise tarfile.ReadError(f"it ends in the middle of {member.name}")
+                sample.offset = sample.offset if sample.members else member.offset
+                sample.size = member.offset_data + padded(member.size) - sample.offset
+                sample.repeats_member |= extension in sample.members
+                sample.members[extension] = data
+            yield sample
 
 
 def read_sample_at(shard: Path, offset: int, size: int) -> StoredSample:

@@ -66,6 +66,8 @@ class TextCounts(NamedTuple):
     processor_visual: int = 0
     """Visual tokens that the counts above already include, where the real processor was run."""
     text_problems: int = 0
+    found_by_rendering: int = 0
+    """1 where Bridge fails to find the answers only if the media's sizes defeat its first way."""
     box_right: int = 0
     box_bottom: int = 0
     """The largest x and y of the boxes that the text spells out."""

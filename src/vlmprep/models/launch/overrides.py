@@ -1,6 +1,7 @@
 """A dataset and a budget, as overrides for a Megatron-Bridge recipe."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from vlmprep.models.processor_files import fingerprint
@@ -17,7 +18,7 @@ def packing_buffer(target: Target, budget: Budget) -> int | None:
     return budget.packing_buffer_size if "packing_buffer_size" in target.rules.limits else None
 
 
-def as_overrides(values: dict[str, object]) -> list[str]:
+def as_overrides(values: Mapping[str, object]) -> list[str]:
     return [f"{name}={_value(value)}" for name, value in values.items()]
 
 

@@ -105,6 +105,8 @@ class TemplatePrompts(Prompts):
 
     def _defused(self, conversation: Conversation, stand_in: Callable[[str], str]) -> Conversation:
         """Without the text's own structural tokens, so that only the template's remain in a prompt."""
+        if not any(map(conversation.all_text().__contains__, self._structural)):
+            return conversation
         text = json.dumps([conversation.messages, conversation.tools])
         for token in self._structural:
             text = text.replace(token, stand_in(token))

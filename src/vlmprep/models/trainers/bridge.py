@@ -8,12 +8,12 @@ import numpy as np
 from vlmprep.core.arrays import Bools, Ints
 from vlmprep.core.conversation import is_media, split_at_tags
 from vlmprep.core.problem_sets import ProblemSets, flag_where
-from vlmprep.core.problems import Problem, mask_of
+from vlmprep.core.problems import Problem, Verdict, mask_of
 from vlmprep.models.counts.costs import Costs, Prices
 from vlmprep.models.counts.facts import Media, Samples
 from vlmprep.models.counts.resize import smart_resize
 from vlmprep.models.families.family import ASSUMED_FPS
-from vlmprep.models.trainers.bridge_masks import FOUND_BY_RENDERING, UNMASKABLE, BridgePrompts
+from vlmprep.models.trainers.bridge_masks import UNMASKABLE, BridgePrompts
 from vlmprep.models.trainers.rules import (
     UNCOLLATABLE,
     UNREADABLE,
@@ -66,7 +66,8 @@ class BridgeHF(Rules):
     bridge_config = "megatron.bridge.data.builders.energon.HFEnergonTaskEncoderConfig"
     prompts = BridgePrompts
     limits: ClassVar[tuple[str, ...]] = ("seq_length", "min_pixels", "max_pixels")
-    unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED, Problem.MEDIA_IN_ANSWER)
+    unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED,)
+    lenient: ClassVar = {Problem.MEDIA_IN_ANSWER: Verdict.ALTERED}  # Its tokens are left out of the loss.
 
     @staticmethod
     def arrange(content: Any) -> Any:
@@ -114,11 +115,11 @@ class BridgeHF(Rules):
 
     def costs(self, samples: Samples, budget: Budget) -> Costs:
         costs = super().costs(samples, budget)
-        in_doubt = costs.problems.has(FOUND_BY_RENDERING)
+        in_doubt = samples["found_by_rendering"] > 0
         if not in_doubt.any():
             return costs
         found = in_doubt & self._renders_alike(samples, costs, budget)
-        problems = costs.problems & ~FOUND_BY_RENDERING
+        problems = costs.problems
         cleared = problems & ~mask_of([*UNMASKABLE, Problem.NO_ANSWER])
         cleared |= flag_where(problems.has(Problem.NO_ANSWER.bit), Problem.NOTHING_TO_LEARN)
         return replace(costs, problems=cleared.only_where(found) | problems.only_where(~found))
@@ -161,7 +162,7 @@ class BridgeQwen(BridgeHF):
         "packing_buffer_size",
     )
     default_limits: ClassVar = {"max_num_images": 10, "max_visual_tokens": 16384}
-    unaffected_by = (Problem.MEDIA_IN_ANSWER,)
+    unaffected_by = ()
 
     @staticmethod
     def arrange(content: Any) -> Any:

@@ -21,8 +21,6 @@ UNMASKABLE = (
     Problem.TURN_STARTS_WITH_NEWLINE,
     Problem.ANSWER_END_UNCLEAR,
 )
-FOUND_BY_RENDERING = 1 << 62
-"""Among a sample's text problems: those in UNMASKABLE hold only where the first way fails for its media."""
 
 Spans = list[tuple[int, int]]
 
@@ -42,7 +40,7 @@ class BridgePrompts(TemplatePrompts):
             # A template that marks answers gives an empty mask, which is not refused.
             unanswered = counts.text_problems & Problem.NO_ANSWER.bit and self.template.marks_answers
             if unanswered and not _Search(self, conversation).text_holds_marker():
-                return counts._replace(text_problems=counts.text_problems | FOUND_BY_RENDERING)
+                return counts._replace(found_by_rendering=1)
             return counts
         if self._is_plain(counts, conversation, turns):
             return counts
@@ -56,7 +54,8 @@ class BridgePrompts(TemplatePrompts):
         if self.template.marks_answers:
             rendered = search.as_the_template_marks(with_newlines=bool(rendered or scanned))
         if not scanned:
-            problems |= search.obstacle().bit | (FOUND_BY_RENDERING if rendered else 0)
+            problems |= search.obstacle().bit
+            counts = counts._replace(found_by_rendering=int(bool(rendered)))
         if spans := scanned or rendered:
             counts = counts._replace(supervised=search.supervised(spans), first_answer=spans[0][0])
         return counts._replace(text_problems=problems)

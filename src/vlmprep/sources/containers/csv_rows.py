@@ -1,4 +1,7 @@
-"""CSV as spreadsheets save it: any usual delimiter, and perhaps a title above the header."""
+"""CSV as spreadsheets save it: any usual delimiter, and perhaps a title above the header.
+
+Python's reader parses it. Its Sniffer finds no delimiter under a title, so the header is looked for here.
+"""
 
 import csv
 import io

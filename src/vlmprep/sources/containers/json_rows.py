@@ -1,4 +1,7 @@
-"""JSON rows, whatever the file is called: an array, one object on each line, or a single object."""
+"""JSON rows, whatever the file is called: an array, one object on each line, or a single object.
+
+Not by ijson, which gives up the whole file at a NaN, a tab in a string or one byte that is not UTF-8.
+"""
 
 import json
 import re

@@ -43,8 +43,8 @@ class Record(NamedTuple):
     def from_bytes(cls, data: bytes, line: int | None) -> "Record":
         if not data.startswith(b'\0["'):
             return cls(data, line)
-        reason, detail = json.loads(data[1:])
-        return cls(BadRow(Reason(reason), detail), line)
+        reason, *rest = json.loads(data[1:])
+        return cls(BadRow(Reason(reason), *rest), line)
 
 
 def as_json(value: Any) -> Any:

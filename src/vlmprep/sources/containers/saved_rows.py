@@ -10,9 +10,10 @@ from typing import IO, Any
 import xxhash
 from PIL import Image
 
+from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.media.blob import FileSlice, read_all
 from vlmprep.sources.containers.container import Container
-from vlmprep.sources.containers.record import Record, as_json, malformed
+from vlmprep.sources.containers.record import Record, as_json
 
 MEDIA_SUFFIX = ".media"
 _BYTES, _FAULT = "vlmprep:bytes", "vlmprep:fault"
@@ -36,7 +37,7 @@ def _with_media(media: Path, value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if _FAULT in value:
-        raise malformed(value[_FAULT])
+        raise BadRow(Reason.MALFORMED_ROW, *value[_FAULT])
     if _BYTES in value:
         return read_all(FileSlice(media, *value[_BYTES]))
     return {name: _with_media(media, item) for name, item in value.items()}
@@ -58,7 +59,8 @@ def save_rows(rows: Iterable[Mapping[str, Any]], text: IO[bytes], media: IO[byte
         try:
             line = json.dumps(dict(row), default=aside)
         except (TypeError, ValueError, RecursionError) as error:
-            line = json.dumps({_FAULT: f"the row can't be saved: {error}"})
+            id = row.get("id") if isinstance(row, Mapping) else None
+            line = json.dumps({_FAULT: [f"the row can't be saved: {error}", None if id is None else str(id)]})
         digest.update(line.encode())
         text.write(line.encode() + b"\n")
     return digest.hexdigest()

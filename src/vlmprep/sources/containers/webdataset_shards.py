@@ -1,6 +1,5 @@
 """WebDataset and Energon shards as a source: raw clips or images, with text or JSON beside them."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -13,9 +12,11 @@ from natsort import natsorted
 from vlmprep.core.errors import UsageError
 from vlmprep.core.limits import MAX_CLIP_BYTES, MAX_ROW_BYTES
 from vlmprep.core.rejects import BadRow
+from vlmprep.core.sample import readable
 from vlmprep.dataset.format.checksums import file_digest
 from vlmprep.dataset.format.codec import StoredChat, read_members, stored_frames
 from vlmprep.dataset.format.folder import META
+from vlmprep.dataset.format.reader import key_of
 from vlmprep.dataset.opening import Dataset
 from vlmprep.media.names import is_image_name, is_video_name
 from vlmprep.sources.archives.tars import reading_tar, stream_members
@@ -23,13 +24,8 @@ from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.record import Columns, Record, malformed, too_large
 from vlmprep.sources.containers.sidecars import sidecar_columns
 
-_KEY = re.compile(r"(?:.*/)?[^.]*")
 # A shard's clip is read into memory, where a loose one is read in place.
 _MOST_MEMBER_BYTES = min(MAX_CLIP_BYTES, 8 * MAX_ROW_BYTES)
-
-
-def _key(name: str) -> str:
-    return match[0] if (match := _KEY.match(name)) else name
 
 
 def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
@@ -59,7 +55,7 @@ def _videos(stored: StoredChat) -> Iterator[object]:
 def read_shard(path: Path) -> Iterator[Record]:
     excluded = _excluded_keys(path)
     with reading_tar(path):
-        for key, group in groupby(_members(path), lambda member: _key(member[0])):
+        for key, group in groupby(_members(path), lambda member: key_of(member[0])):
             if key in excluded:
                 continue
             try:
@@ -72,7 +68,7 @@ def read_shard(path: Path) -> Iterator[Record]:
                     members[extension] = content.read()
                 yield Record(_columns(key, members))
             except BadRow as fault:
-                yield Record(fault.about(key))
+                yield Record(fault.about(key, readable(key)))
 
 
 def _columns(key: str, members: dict[str, bytes]) -> Columns:
