@@ -161,6 +161,9 @@ class Shown(Report, total=False):
     html: str
     key: str
     id: str | None
+    source_file: str | None
+    source_row: int | None
+    columns: Json
     split: str
     subset: str
     shard: str

@@ -49,7 +49,11 @@ def test_with_no_flags_the_model_learns_what_each_row_meant(
         row("interleaved", "Page 1: <image>\nPage 2: <image>\nWhich is red?", images=["0.jpg", "1.jpg"]),
         row("video", "When? <video>", video="short.mp4"),
         row("both", "<image> or <video>?", image="1.jpg", video="short.mp4"),
-        {"id": "text", "messages": chat("Hello.", "Yes?", "Goodbye.", "So soon?")},
+        {
+            "id": "masked text",
+            "messages": chat("Hello.", "Yes?", "Goodbye.", "So soon?"),
+            "loss_mask": [0, 1],
+        },
         row("large images", "<image><image><image>Which?", images=["2.jpg"] * 3),
         row("long video", "<video>When?", video="long.mp4"),
         {"id": "long talk", "messages": chat("<image>Q", "A", *["the " * 100] * 4), "image": "2.jpg"},

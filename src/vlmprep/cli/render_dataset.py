@@ -217,6 +217,8 @@ def _sample(result: Result) -> None:
     say(
         f"{result['key']} ({result['split']}, {result['shard']}): {result['verdict']}",
         ", ".join(counts),
+        *[f"From {result['source_file']}, row {result['source_row']}."] * bool(result["source_file"]),
+        *(f"{name}: {value!r}" for name, value in result["columns"].items()),
         *target_lines(result),
     )
     say(

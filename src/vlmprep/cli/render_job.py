@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from vlmprep.cli.terminal import cause_lines, counted, how_to_train, say, target_lines
+from vlmprep.cli.terminal import cause_lines, counted, how_to_train, say, table, target_lines
 from vlmprep.core.wording import human_bytes, listed, mapped_splits, recipe_encoder_lines
 
 Result = dict[str, Any]
@@ -77,11 +77,6 @@ def _outlook(result: Result, root: str) -> None:
         )
     elif result["rejected"]:
         say(f"          Each is in {result['output_dir']}/vlmprep/rejects.jsonl")
-    if stale := repairs.get("pixel_boxes_may_be_stale"):
-        say(
-            f"{stale:,} samples seem to hold pixel boxes, which were not changed, and their images are "
-            "turned or resized here or by the trainer. Give boxes in objects, or through a template's box()."
-        )
     if hdr := repairs.get("hdr_not_tone_mapped"):
         say(f"{hdr:,} samples have HDR video, which is stored without tone mapping and looks washed out.")
     if "verdicts" in result:
@@ -104,7 +99,8 @@ def _outlook(result: Result, root: str) -> None:
 def _preview(result: Result) -> None:
     from vlmprep.commands.convert.preview import describe_layout
 
-    say(*map(describe_layout, result["layouts"]))
+    for layout in result["layouts"]:
+        say(describe_layout(layout), *table(["column", "use"], layout["column_uses"].items(), left=2))
     if example := result["example"]:
         say("", f"Example {example.get('key', '')}".rstrip() + ":")
         for turn in example["messages"][:6]:

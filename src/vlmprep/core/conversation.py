@@ -14,9 +14,14 @@ TAG = re.compile("<(image|video)>")
 WRITTEN_BOX = re.compile(
     r"[\[(]\s*(\d{1,6})\s*,\s*(\d{1,6})\s*(?:[\])]\s*,\s*[\[(]|,)\s*(\d{2,6})\s*,\s*(\d{2,6})\s*[\])]"
 )
-_WRITTEN_POINT = re.compile(r'point(?:_2d)?"\s*:\s*\[\s*(\d{1,6})\s*,\s*(\d{1,6})\s*\]')
+WRITTEN_POINT = re.compile(r'point(?:_2d)?"\s*:\s*\[\s*(\d{1,6})\s*,\s*(\d{1,6})\s*\]')
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 """Where a turn may hold its reasoning. Most templates read the first, if any."""
+_MARK = re.compile(
+    r"(?:is_|do_|should_)?(?:masked|ignored?|skip|no_loss|(?:mask|ignore|skip)_(?:loss|turn)"
+    r"|(?P<trained>(?:\w+_)?(?:loss(?:_\w+)?|weight)|(?:train|learn)(?:ing|able|ed|_on\w*)?))"
+)
+_WEIGHTS = {**dict.fromkeys(("0", "0.0", "false"), 0), **dict.fromkeys(("1", "1.0", "true"), 1)}
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 
 ContentPart = dict[str, Any]
@@ -91,6 +96,20 @@ def split_at_tags(content: Any) -> Any:
     ]
 
 
+def answer_marks(turn: Message) -> dict[str, Any]:
+    """The fields in which a turn says whether it is trained on, each as 1 or 0 where it can be read."""
+    marks = {}
+    for name, value in turn.items():
+        if value is not None and value != "" and (found := _MARK.fullmatch(str(name).lower())):
+            weight = _WEIGHTS.get(str(value).strip().lower())
+            marks[name] = value if weight is None else weight if found["trained"] else 1 - weight
+    return marks
+
+
+def is_trained(turn: Message) -> bool:
+    return turn["role"] == "assistant" and (len(turn) == 2 or 0 not in answer_marks(turn).values())
+
+
 def tags_as_text(text: str) -> str:
     """The trainer binds every exact tag. With a space it is the same HTML, and no tag."""
     return TAG.sub(r"<\1 >", text)
@@ -112,7 +131,7 @@ def largest_written(texts: Iterable[str]) -> tuple[int, int]:
     for text in texts:
         if "[" in text or "(" in text:
             corners += [(int(box[2]), int(box[3])) for box in WRITTEN_BOX.findall(text)]
-            corners += [(int(x), int(y)) for x, y in _WRITTEN_POINT.findall(text)]
+            corners += [(int(x), int(y)) for x, y in WRITTEN_POINT.findall(text)]
     return max(x for x, _ in corners), max(y for _, y in corners)
 
 

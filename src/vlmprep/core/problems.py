@@ -136,6 +136,9 @@ class Problem(Enum):
     VIDEO_CRASHES_MODEL = 57, _CORRUPTED, (
         "The encoder writes Qwen3-VL's timestamps into the video, and this model raises on them."
     ), _OWN_ENCODER
+    MASKED_ANSWER_TRAINED = 58, _CORRUPTED, (
+        "An answer is marked as context only, and this encoder trains on it."
+    ), f"{_OWN_ENCODER} Or remove such samples with 'vlmprep curate --drop masked_answer_trained'."
     # fmt: on
 
     def __init__(self, number: int, verdict: Verdict, message: str, fix: str) -> None:

@@ -55,6 +55,7 @@ class Repair(StrEnum):
     IMAGE_TAG_FOR_VIDEO = "image_tag_for_video"
     NUMBERED_TAGS_BOUND = "numbered_tags_bound"
     BOXES_FILLED = "boxes_filled"
+    BOXES_MOVED = "boxes_moved"
     TEXT_TAG_ESCAPED = "text_tag_escaped"
     LEADING_NEWLINE_STRIPPED = "leading_newline_stripped"
     REASONING_MOVED = "reasoning_moved"
@@ -70,7 +71,6 @@ class Repair(StrEnum):
     FRAMES_THINNED = "frames_thinned"
     TURNS_REMOVED = "turns_removed"
     HDR_NOT_TONE_MAPPED = "hdr_not_tone_mapped"
-    PIXEL_BOXES_MAY_BE_STALE = "pixel_boxes_may_be_stale"
 
 
 class BadRow(Exception):

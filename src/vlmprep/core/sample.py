@@ -106,6 +106,8 @@ class Turn:
     parts: list[Part]
     fields: dict[str, Any] = field(default_factory=dict)
     """Reasoning, tool calls and the like, as a chat template names them."""
+    trained: bool = True
+    """False for an answer that is only context."""
 
     @property
     def text(self) -> str:
@@ -113,7 +115,8 @@ class Turn:
         return "".join([part if isinstance(part, str) else part.tag for part in self.parts])
 
     def to_message(self) -> Message:
-        return {"role": self.role, "content": self.text, **self.fields}
+        message = {"role": self.role, "content": self.text, **self.fields}
+        return message if self.trained else message | {"loss": False}
 
 
 @dataclass(kw_only=True)
@@ -128,6 +131,8 @@ class Sample:
     repairs: list[str] = field(default_factory=list)
     earlier_repairs: list[str] = field(default_factory=list)
     """Those of a sample that has been stored before."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """Those that the user asked to keep."""
     marked: Sequence[Box | str] = ()
     """The boxes, and the names of objects, that marks in the text stand for until the target spells them."""
     places: int = 0

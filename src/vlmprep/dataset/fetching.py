@@ -12,7 +12,7 @@ from vlmprep.core.arrays import Ints
 from vlmprep.core.processes import report_progress
 from vlmprep.core.sample import readable
 from vlmprep.dataset.contents import Contents, read_contents
-from vlmprep.dataset.format.codec import MEMBERS, read_members
+from vlmprep.dataset.format.codec import MEMBERS, kept_columns, read_members
 from vlmprep.dataset.format.reader import read_own_sample, read_sample_at
 from vlmprep.dataset.opening import Selection
 from vlmprep.dataset.pool import read_in_pool
@@ -84,20 +84,27 @@ class SampleFetcher:
         spec = self.parts[place.part].field_map["conversation"]
         return read_contents(self.members(place, ["json"]), {"conversation": spec})
 
-    def id(self, place: Place) -> str | None:
-        return id_in(read_members(self.members(place, ["meta.json"]), {}).meta)
+    def trace(self, place: Place) -> dict[str, Any]:
+        return trace_in(read_members(self.members(place, ["meta.json"]), {}).meta)
 
-    def ids(self, table: pa.Table, workers: int | None) -> list[str | None]:
-        batches = in_batches(partial(_ids, self), table, evenly(np.arange(len(table))), workers)
-        return [id for batch in batches for id in batch]
+    def traces(self, table: pa.Table, workers: int | None) -> list[dict[str, Any]]:
+        batches = in_batches(partial(_traces, self), table, evenly(np.arange(len(table))), workers)
+        return [trace for batch in batches for trace in batch]
 
 
 def id_in(meta: dict[str, Any]) -> str | None:
     return None if meta.get("id") is None else readable(str(meta["id"]))
 
 
-def _ids(fetcher: SampleFetcher, places: list[Place]) -> list[str | None]:
-    return list(map(fetcher.id, fetcher.ahead(places)))
+def trace_in(meta: dict[str, Any]) -> dict[str, Any]:
+    """What leads from a sample to its row: the id, the file and the row's number, and the kept columns."""
+    source = source if isinstance(source := meta.get("source"), dict) else {}
+    own = {"id": id_in(meta), "source_file": source.get("file"), "source_row": source.get("row")}
+    return own | kept_columns(meta) | own
+
+
+def _traces(fetcher: SampleFetcher, places: list[Place]) -> list[dict[str, Any]]:
+    return list(map(fetcher.trace, fetcher.ahead(places)))
 
 
 def evenly(rows: Ints, size: int = 500) -> list[Ints]:

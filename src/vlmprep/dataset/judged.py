@@ -1,7 +1,10 @@
 """A dataset's samples, with their counts and verdicts under one target and budget."""
 
+import json
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +12,9 @@ import pyarrow.compute as pc
 
 from vlmprep.core.arrays import Ints
 from vlmprep.core.problems import Verdict, problems_in
+from vlmprep.core.sample import readable
 from vlmprep.dataset.contents import Contents, read_contents
+from vlmprep.dataset.fetching import SampleFetcher, trace_in
 from vlmprep.dataset.format.reader import read_sample_at
 from vlmprep.dataset.setup import Setup
 from vlmprep.models.counts.fact_tables import samples_in
@@ -17,6 +22,18 @@ from vlmprep.models.fitting import as_delivered
 
 COUNTS = ("images", "frames", "visual_tokens", "sequence_length", "supervised_tokens")
 TOKEN_COUNTS = COUNTS[2:]
+
+
+def _column(values: list[Any]) -> pa.Array:
+    """As JSON text, unless the values are plain and of one type."""
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        if not pa.types.is_nested((column := pa.array(values)).type):
+            return column
+    texts = (
+        each if each is None else readable(each) if isinstance(each, str) else json.dumps(each)
+        for each in values
+    )
+    return pa.array(texts, pa.string())
 
 
 class Judged:
@@ -69,6 +86,14 @@ class Judged:
                 "problems": pa.array(codes, pa.list_(pa.string())).take(kind),
             }
         )
+
+    def traced(self, workers: int | None) -> pa.Table:
+        """`per_sample`, with what leads back to each row. That is read from the shards."""
+        table, traces = self.per_sample(), SampleFetcher.of(self.setup.selections).traces(self.table, workers)
+        for name in dict.fromkeys(name for trace in [trace_in({}), *traces] for name in trace):
+            if name not in table.column_names:
+                table = table.append_column(name, _column([trace.get(name) for trace in traces]))
+        return table
 
     def place(self, row: int) -> tuple[Path, int, int]:
         part, shard, offset, size = (

@@ -1,24 +1,21 @@
-"""--where on finished datasets: a condition on the fields of `stats --per-sample`, and `id`."""
+"""--where on finished datasets: a condition on the fields of `stats --per-sample`."""
 
 import numpy as np
-import pyarrow as pa
 
 from vlmprep.core.arrays import Bools
 from vlmprep.core.errors import UsageError
 from vlmprep.core.expressions import Condition
 from vlmprep.core.rejects import BadRow
-from vlmprep.dataset.fetching import SampleFetcher
 from vlmprep.dataset.judged import Judged
 
 
 def where_holds(judged: Judged, source: str, workers: int | None) -> Bools:
     condition, table = Condition("--where", source), judged.per_sample()
-    names = [*table.column_names, "id"]
+    if not (condition.columns and condition.columns.issubset(table.column_names)):
+        table = judged.traced(workers)
+    names = table.column_names
     condition.check([dict.fromkeys(names)], "a sample")
     used = [name for name in names if name == "key" or name in (condition.columns or names)]
-    if "id" in used:
-        ids = SampleFetcher.of(judged.setup.selections).ids(judged.table, workers)
-        table = table.append_column("id", pa.array(ids, pa.string()))
     holds = np.zeros(len(table), np.bool_)
     rows = (row for batch in table.select(used).to_batches(10_000) for row in batch.to_pylist())
     for number, row in enumerate(rows):

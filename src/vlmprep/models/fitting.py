@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from vlmprep.core.arrays import Bools, Ints
-from vlmprep.core.conversation import Conversation, largest_written
+from vlmprep.core.conversation import Conversation, is_trained, largest_written
 from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem
 from vlmprep.models.counts.costs import Costs
@@ -157,7 +157,7 @@ def fit_conversation(
 ) -> Fitted:
     """`fit` for a sample whose text is at hand, and is counted as it is cut."""
     messages = conversation.messages
-    answers = (at for at in range(len(messages) - 1, 0, -1) if messages[at - 1]["role"] == "assistant")
+    answers = (at for at in range(len(messages) - 1, 0, -1) if is_trained(messages[at - 1]))
     ends = [len(messages), *(answers if removes_turns else ())]
 
     @cache

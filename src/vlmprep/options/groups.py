@@ -97,6 +97,9 @@ class MappingOptions(Options):
     panel = "Mapping"
     question_template: str | None = option(None, "Jinja over the row's columns, which gives the question.")
     answer_template: str | None = option(None, "The same for the answer.")
+    image_template: str | None = option(None, "The same for an image's name. Each line gives one.")
+    video_template: str | None = option(None, "The same for a clip's name.")
+    text_only: bool = option(False, "The rows have no media, although their text speaks of some.")
     choices_column: Sequence[str] = option(
         (), "A column with a list of options, or with one option. Repeatable.", shown="by name"
     )
@@ -110,7 +113,10 @@ class MappingOptions(Options):
         None, "Which of several answers or captions to keep. 'each' gives a sample for each."
     )
     ignore_column: Sequence[str] = option(
-        (), "Options, context or boxes that the text does not need. Repeatable."
+        (), "A column, or a field of the turns, that does not bear on the row's meaning. Repeatable."
+    )
+    keep_column: Sequence[str] = option(
+        (), "A column to store with each sample, such as a licence. Repeatable."
     )
     map: str | None = option(
         None, "Your function from a row to none, one or several rows.", metavar="MODULE:FUNCTION"
@@ -151,6 +157,9 @@ class ShardOptions(Options):
     panel = "Output"
     max_samples_per_tar: int = option(1000, "Samples in a shard, at most.", above=0)
     max_bytes_per_tar: int = option(2**30, "Bytes in a shard, at most.", shown="1 GiB", above=0)
+    box_units: Literal["pixels", "thousandths", "none"] | None = option(
+        None, "What boxes that are written out in the text count in. 'none' if they are no boxes."
+    )
     decode_images: bool = option(
         False, "Decode every image, to catch damage in the middle of a file too. Slower."
     )

@@ -54,7 +54,12 @@ class RowPath:
                 subset, 2**64
             ):
                 return []
-        return self.read(file.reading, record)
+        if file.repeats == 1 or file.split != "train":
+            return self.read(file.reading, record)
+        copies = int(
+            file.repeats + stable_hash(f"{self.options.seed}/repeat/{file.key_prefix}/{number}") / 2**64
+        )
+        return [each for _ in range(copies) for each in self.read(file.reading, record)]
 
     def read(self, reading: Reading, record: Record) -> list[Parsed]:
         id = None

@@ -69,6 +69,7 @@ class SampleReader:
                     turns=turns,
                     tools=row.tools,
                     marked=row.marked,
+                    columns=row.columns,
                     places=places,
                     first_clip=own[0] if own else None,
                     links=own,

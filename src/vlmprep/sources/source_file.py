@@ -34,6 +34,8 @@ class SourceFile:
 
     media_root: str | None = None
     """The folder of its media, where the source itself names one."""
+    repeats: float = 1
+    """How often each row is stored, on average."""
 
     def subset_of(self, record: Record) -> str:
         with suppress(BadRow):

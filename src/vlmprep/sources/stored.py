@@ -6,13 +6,14 @@ from vlmprep.core.rejects import BadRow, Reason, Reject
 from vlmprep.core.sample import Clip, Origin, Sample
 from vlmprep.dataset.contents import Contents
 from vlmprep.dataset.fetching import Place, SampleFetcher, id_in
-from vlmprep.dataset.format.codec import box_grid, stored_frames
+from vlmprep.dataset.format.codec import box_grid, kept_columns, stored_frames
 from vlmprep.sources.mapping.binding import bound_turns
 from vlmprep.sources.mapping.layouts.layout import as_list
 from vlmprep.sources.mapping.media_columns import in_order_of_parts, reference
 from vlmprep.sources.mapping.numbered import bind_numbered_tags
+from vlmprep.sources.mapping.parts import MediaParts
 from vlmprep.sources.mapping.row import Row
-from vlmprep.sources.mapping.turns import MediaParts, objects, plain_message
+from vlmprep.sources.mapping.turns import objects, plain_messages
 
 
 def stored_sample(
@@ -36,6 +37,7 @@ def stored_sample(
         repairs=repairs,
     )
     sample.earlier_repairs = [name for name in as_list(contents.meta.get("repairs")) if isinstance(name, str)]
+    sample.columns = kept_columns(contents.meta)
     for number, image in enumerate(sample.images):
         image.box_grid = box_grid(contents, number)
     return sample
@@ -57,7 +59,7 @@ def _row(contents: Contents, frozen: bool) -> Row:
     if not all(contents.videos):
         raise BadRow(Reason.BROKEN_VIDEO, "a video has no frames")
     parts: MediaParts = {"image": [], "video": []}
-    messages = [plain_message(turn, parts) for turn in conversation.messages]
+    messages = plain_messages(conversation.messages, parts)
     stored = [
         Clip(tuple(frames), stored=replace(stored_frames(contents, number), frozen=frozen))
         for number, frames in enumerate(contents.videos)

@@ -14,13 +14,13 @@ from vlmprep.options.groups import ReadingOptions
 from vlmprep.sources.archives.places import MediaPlaces, PlaceFinder
 from vlmprep.sources.containers.record import Columns
 from vlmprep.sources.find.locate import Located, Source
-from vlmprep.sources.find.mixtures import warn_of_repeats
 from vlmprep.sources.find.selection import RowFile
 from vlmprep.sources.find.splits import check_stated, split_called
 from vlmprep.sources.mapping.detect import NoLayout
 from vlmprep.sources.mapping.detect_task import settle_task
 from vlmprep.sources.mapping.function import RowFunction
 from vlmprep.sources.mapping.head import Head, outline, read_head
+from vlmprep.sources.mapping.media_columns import looks_like
 from vlmprep.sources.mapping.reading import Reading
 from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.templates import condition
@@ -43,7 +43,7 @@ class Survey:
     path: RowPath
     heads: list[Head] = field(default_factory=list)
     """Of the first few files."""
-    unused_columns: dict[str, list[str]] = field(default_factory=dict)
+    column_uses: dict[str, dict[str, str]] = field(default_factory=dict)
     """By file. Tables and shards that are like the one before have no entry."""
     excluded_rows: int = 0
 
@@ -75,7 +75,8 @@ def survey(source: Source, located: Located, options: ReadingOptions) -> Survey:
             try:
                 reading = preset.reading(path, file, columns, options) if columns else _NO_ROWS
             except NoLayout as error:
-                if len(head.records) > 1 or not container.may_be_settings:
+                shows_media = any(looks_like(value) for row in columns for value in row.values())
+                if (len(head.records) > 1 and shows_media) or not container.is_one_value(path):
                     raise
                 passed_over.append(error)
                 continue
@@ -84,8 +85,12 @@ def survey(source: Source, located: Located, options: ReadingOptions) -> Survey:
             seen += map(outline, head.mapped if options.where else [])
             # Rows that are all left out say little of those in the next file.
             traits, last_schema = _traits(reading, columns), schema if head.selected else None
-            unused = reading.unused_columns(columns)
-            found.unused_columns[file.name] = [name for name in unused if name not in preset.spare_columns]
+            uses_here = reading.column_uses(columns).items()
+            found.column_uses[file.name] = {
+                name: use
+                for name, use in uses_here
+                if use != "irrelevant" or name not in preset.spare_columns
+            }
             if len(found.heads) == len(found.files) < _FILES_WITH_HEADS_KEPT:
                 found.heads.append(head)
         split = split_called(file.source_split, tuple(options.map_split))
@@ -99,14 +104,20 @@ def survey(source: Source, located: Located, options: ReadingOptions) -> Survey:
         others = {each: number for each, number in places.items() if number != places[split]}
         found.files.append(
             SourceFile(
-                *names, prefix, reading, places[split], *traits, file.source_split, others, file.media_root
+                *names,
+                prefix,
+                reading,
+                places[split],
+                *traits,
+                file.source_split,
+                others,
+                file.media_root,
+                file.repeats,
             )
         )
     found.places.extend(numbers)
     if not found.files:
         raise passed_over[0] if passed_over else UsageError(f"{source.name} has no rows.")
-    if located.mixture:
-        warn_of_repeats(located.mixture)
     if options.where:
         condition(options.where).check(seen, source.name)
     for skipped in passed_over:

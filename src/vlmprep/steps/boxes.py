@@ -3,9 +3,8 @@
 import json
 import re
 from collections.abc import Sequence
-from itertools import starmap
 
-from vlmprep.core.conversation import TAG, largest_written
+from vlmprep.core.conversation import TAG, WRITTEN_BOX, WRITTEN_POINT, largest_written
 from vlmprep.core.rejects import BadRow, Reason, Repair
 from vlmprep.core.sample import Box, Picture, Sample
 from vlmprep.media.images import opened, orientation
@@ -17,7 +16,10 @@ from vlmprep.steps.step import Stores
 Size = tuple[int, int]
 
 _OVERHANG = 0.02  # Annotators' boxes often end a little outside the image.
-_MOVES_PIXELS = {Repair.EXIF_ORIENTATION_APPLIED, Repair.IMAGES_SHRUNK, Repair.FRAMES_SHRUNK}
+_ABOUT_PLACES = re.compile(
+    r"box|region|area|coordinat|locat|position|ground|detect|point|where|find|click|tap\b|crop|框|坐标|位置|区域",
+    re.IGNORECASE,
+)
 _JSON_VALUE = re.compile(r'"\s*:\s*\[?\s*\Z')
 _JSON_STRING = re.compile(r'"\s*:\s*"[^"]*\Z')
 
@@ -46,21 +48,66 @@ def fill_boxes(sample: Sample, stores: Stores, fitter: Fitter) -> None:
     sample.repaired(Repair.BOXES_FILLED)
 
 
-def note_stale_boxes(sample: Sample, fitter: Fitter) -> None:
-    """Where the text seems to spell out boxes in pixels that the model does not get."""
-    largest = largest_written([part for turn in sample.turns for part in turn.parts if type(part) is str])
-    if not any(largest) or sample.marked or any(image.box_grid for image in sample.images):
+def follow_written_boxes(sample: Sample, stores: Stores, fitter: Fitter, units: str | None) -> None:
+    """Boxes that the text spells out in pixels follow their picture, if that is turned or resized."""
+    texts = [part for turn in sample.turns for part in turn.parts if type(part) is str]
+    right, bottom = largest_written(texts)
+    if not right + bottom or units == "none" or sample.marked:
+        return
+    images = sample.images
+    if any(image.box_grid for image in images) or not (units or _ABOUT_PLACES.search(" ".join(texts))):
         return
     scale = form.scale if (form := fitter.target.family.boxes) else None
+    if not images:
+        are_pixels = units == "pixels" or (form and not units and (not scale or max(right, bottom) > scale))
+        if sample.videos and are_pixels:
+            raise bad_box("pixel boxes can't follow resized frames. If they are none, add --box-units none")
+        return
+    sizes = [(image.picture.width, image.picture.height) for image in images]
+    is_turned = Repair.EXIF_ORIENTATION_APPLIED in sample.repairs
+    holding = [
+        size
+        for size in sizes
+        if max(size) + 1 >= max(right, bottom) and (is_turned or _holds(size, right, bottom))
+    ]
+    if not units:
+        stays = not is_turned and all(fitter.trained_size(*size) == size for size in holding)
+        if (
+            stays
+            or not holding
+            or (scale and max(right, bottom) <= scale < max(map(max, holding)) and not is_turned)
+        ):
+            return
+        if scale and max(right, bottom) <= scale:
+            raise bad_box("its boxes may be in pixels or in thousandths. Say which with --box-units")
+    if units == "thousandths" and scale == 1000:
+        grids = [(scale, scale)] * len(images)  # They are the model's own, whatever becomes of the picture.
+    elif len(images) > 1 and (is_turned or len(set(sizes)) > 1):
+        raise bad_box(
+            "its boxes can't follow their picture, since it is unclear which that is. Give them in objects"
+        )
+    else:
+        grids = [fitter.box_grid(*size) if form else size for size in sizes]
+        file, unit = stores(sample.places).image(images[0].source), 1000 if units == "thousandths" else None
 
-    def is_resized(width: int, height: int) -> bool:
-        fits = largest[0] <= width + 1 and largest[1] <= height + 1
-        is_relative = scale and max(largest) <= scale < max(width, height)
-        return fits and not is_relative and fitter.trained_size(width, height) != (width, height)
+        def moved(match: re.Match[str]) -> str:
+            box = _on_picture(Box(tuple(map(float, match.groups())), 0, unit), file, images[0].picture)
+            numbers = iter(round(share * grids[0][n % 2]) for n, share in enumerate(box.numbers))
+            name, _, corners = match[0].rpartition(":")  # A point's name may hold a digit.
+            return name + ":" * bool(name) + re.sub(r"\d+", lambda _: str(next(numbers)), corners)
 
-    sizes = ((image.picture.width, image.picture.height) for image in sample.images)
-    if not _MOVES_PIXELS.isdisjoint(sample.repairs) or any(starmap(is_resized, sizes)):
-        sample.repaired(Repair.PIXEL_BOXES_MAY_BE_STALE)
+        for turn in sample.turns:
+            turn.parts = [
+                WRITTEN_POINT.sub(moved, WRITTEN_BOX.sub(moved, p)) if isinstance(p, str) else p
+                for p in turn.parts
+            ]
+        sample.repaired(Repair.BOXES_MOVED)
+    for image, grid in zip(images, grids, strict=True):
+        image.box_grid = grid if form else None
+
+
+def _holds(size: Size, right: int, bottom: int) -> bool:
+    return right <= size[0] + 1 and bottom <= size[1] + 1
 
 
 def _on_picture(box: Box, file: bytes, picture: Picture) -> Box:

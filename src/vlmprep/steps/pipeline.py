@@ -10,7 +10,7 @@ from vlmprep.media.images import Depth
 from vlmprep.models.target import Target, TargetSpec
 from vlmprep.options.groups import SampleOptions
 from vlmprep.sources.archives.spill import Spill
-from vlmprep.steps.boxes import fill_boxes, note_stale_boxes
+from vlmprep.steps.boxes import fill_boxes, follow_written_boxes
 from vlmprep.steps.frames import Framer
 from vlmprep.steps.images import load_images
 from vlmprep.steps.shapes import Fitter
@@ -29,8 +29,8 @@ class Pipeline:
             each(repair_text, target.prompts),
             each(load_images, stores, fitter, depth),
             each(fill_boxes, stores, fitter),
+            each(follow_written_boxes, stores, fitter, options.box_units),
             self.framer.fit_and_decode,
-            each(note_stale_boxes, fitter),
         ]
 
     def __call__(self, items: Iterable[Sample | Reject]) -> Iterator[Sample | Reject]:

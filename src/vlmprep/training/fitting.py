@@ -17,6 +17,7 @@ from vlmprep.models.text.counter import TokenCounter
 from vlmprep.models.text.prompts import TemplatePrompts
 from vlmprep.models.text.template import ChatTemplate
 from vlmprep.models.trainers.own import OwnEncoder
+from vlmprep.models.trainers.own_prompts import OwnPrompts
 from vlmprep.options.budget import Budget
 from vlmprep.training.example import Example, TimedFrames
 from vlmprep.training.prompt import render_prompt
@@ -43,7 +44,7 @@ def _counting(processor: Any, family: type[Family]) -> tuple[OwnEncoder, Templat
     )
     rules = OwnEncoder(family(Processing(*settings, release)), counter.count)
     template = ChatTemplate(processor.chat_template, tokenizer.special_tokens_map, release)
-    return rules, TemplatePrompts(rules.family.chat, template, counter, rules.arrange)
+    return rules, OwnPrompts(rules.family.chat, template, counter, rules.arrange)
 
 
 def fit_example(whole: Example, processor: Any, family: type[Family], budget: Budget) -> FittedExample:

@@ -1,6 +1,6 @@
 """Check an example, and render it as it was counted."""
 
-from vlmprep.core.conversation import ROLES, Conversation, is_media, parts_of
+from vlmprep.core.conversation import ROLES, Conversation, is_media, is_trained, parts_of
 from vlmprep.models.families.family import ChatFormat
 from vlmprep.models.text.prompts import TemplatePrompts
 from vlmprep.training.example import Example
@@ -23,7 +23,7 @@ def render_prompt(example: Example, prompts: TemplatePrompts) -> list[tuple[str,
                 "Move the tags into user turns."
             )
     answers = [turn["content"] for turn in messages if turn["role"] == "assistant"]
-    if not answers:
+    if not any(map(is_trained, messages)):
         raise ValueError("There is no assistant turn to learn from. Add one, or exclude the sample.")
     if any(is_media(part) for answer in answers for part in parts_of(answer)):
         raise ValueError("An answer holds an image or video. Move the tags into user turns.")

@@ -94,6 +94,8 @@ def meant(members, processor, least_pixels, most_pixels, arrived=None):
         inputs["second_per_grid_ts"] = 2 * torch.tensor(steps)
     tokens = processor.tokenizer.convert_ids_to_tokens(inputs["input_ids"][0])
     starts = [n + 3 for n in range(len(tokens)) if tokens[n : n + 2] == ["<|im_start|>", "assistant"]]
+    answers = (turn for turn in turns if turn["role"] == "assistant")
+    starts = [start for start, turn in zip(starts, answers, strict=False) if turn.get("loss", True)]
     return inputs, [n for start in starts for n in range(start, tokens.index("<|im_end|>", start - 1) + 2)]
 
 

@@ -61,11 +61,24 @@ def check_first_rows(survey: Survey, settings: ConversionSettings) -> None:
         path, _, places = missing[0]
         raise UsageError(
             f"None of the media of the first rows can be found: {path} is not in {places.describe()}. "
-            f"{_likely_cause(tidy(path), places, settings.source.preset)}"
+            f"{_likely_cause(tidy(path), places, settings.source.preset)}{_about_ids(survey, path)}"
         )
     outside = [fault for _, fault, _ in faults if fault and fault.reason is Reason.UNSAFE_PATH]
     if len(outside) >= _ENOUGH_TO_BLAME_THE_ROOT:
         raise UsageError(f"The media of the first rows lie outside the media roots: {outside[0].detail}")
+
+
+def _about_ids(survey: Survey, path: str) -> str:
+    file = survey.files[0]
+    if "." in os.path.basename(path) or not (file.reading.names_by_number and file.media_seen):
+        return ""
+    column = file.media_seen[-1]
+    kind = file.reading.media_columns[column]
+    example = f"{{{{ {column} }}}}.{'mp4' if kind == 'video' else 'jpg'}"
+    return (
+        f" The column {column} was taken for the file's name. To build that from it, give "
+        f'--{kind}-template, as in "{kind}s/{example}". For text alone, add --text-only.'
+    )
 
 
 def _refuse_frames(row: Row, store: MediaStore) -> None:

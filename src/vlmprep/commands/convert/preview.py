@@ -56,7 +56,11 @@ def layouts(found: Survey, settings: ConversionSettings) -> list[dict[str, Any]]
         for row in rows or [Row([])]:
             group["splits_mapped"][row.split or file.source_split] = split_of(file, row, settings)
         group["files"].append(file.name)
-        unused = (("unused_columns", column) for column in found.unused_columns.get(file.name, []))
+        uses = found.column_uses.get(file.name, {})
+        group["column_uses"] = group.get("column_uses", {}) | uses
+        unused = (
+            ("unused_columns", column) for column, use in uses.items() if use in ("irrelevant", "ignored")
+        )
         for name, value in (("subsets", file.subset), ("splits", file.split), *unused):
             if value not in group[name]:
                 group[name].append(value)

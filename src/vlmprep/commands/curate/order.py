@@ -53,6 +53,7 @@ def _as_they_are(judged: Judged, settings: CurationSettings) -> Bools:
     """Our own samples that have nothing to repair, and that need no fitting."""
     is_own = np.array([part.is_own for part in SampleFetcher.of(judged.setup.selections).parts])
     harmless = mask_of([Problem.MEDIA_MOVED, Problem.WRONG_TIMESTAMPS, *FITTING])
+    harmless |= Problem.MASKED_ANSWER_TRAINED.bit
     if settings.over_budget == "keep":
         harmless |= mask_of(_ABOUT_THE_BUDGET)
     is_sound = ~(judged.outcomes.problems | judged.costs.problems).has(~harmless)

@@ -48,7 +48,7 @@ class CurationWorker:
         for place, row in zip(self._fetcher.ahead(places_in(table)), table.to_pylist(), strict=True):
             if row["cause"] >= 0:
                 reason, detail = causes[row["cause"]]
-                yield Removed(place.key, self._fetcher.id(place), reason, detail, row["twin"])
+                yield Removed(place.key, self._fetcher.trace(place)["id"], reason, detail, row["twin"])
             elif row["as_it_is"]:
                 yield self._copied(place, row)
             elif isinstance(result := self._converted(place, row), Reject):

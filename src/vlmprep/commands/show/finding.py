@@ -73,7 +73,9 @@ def by_choice(setup: Setup, options: Show) -> tuple[list[Match], int]:
         np.flatnonzero(where_holds(judged, options.where, None)) if options.where else np.arange(len(judged))
     )
     if options.id is not None:
-        ids = SampleFetcher.of(setup.selections).ids(judged.table.take(rows), None)
+        ids = [
+            each["id"] for each in SampleFetcher.of(setup.selections).traces(judged.table.take(rows), None)
+        ]
         rows = rows[np.array([id == str(options.id) for id in ids], np.bool_)]
     if not len(rows):
         raise UsageError(

@@ -10,7 +10,8 @@ import numpy as np
 from vlmprep.commands.show.finding import Match
 from vlmprep.core.problems import problems_in
 from vlmprep.dataset.contents import Contents, measure
-from vlmprep.dataset.fetching import id_in
+from vlmprep.dataset.fetching import trace_in
+from vlmprep.dataset.format.codec import kept_columns
 from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.setup import Setup
 from vlmprep.media.images import Depth
@@ -39,7 +40,8 @@ def describe(setup: Setup, found: Match, contents: Contents) -> tuple[dict[str, 
     expand = _expander(setup, shown)
     return {
         **judged.per_sample().to_pylist()[0],
-        "id": id_in(contents.meta),
+        **{name: trace_in(contents.meta)[name] for name in ("id", "source_file", "source_row")},
+        "columns": kept_columns(contents.meta),
         "shard": place.shard,
         "messages": [
             f"{problem.message} {contents.details.get(problem.code, '')}".strip()

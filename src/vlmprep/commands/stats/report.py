@@ -41,7 +41,7 @@ def stats(options: Stats) -> dict[str, Any]:
     curves = what_if.curves(judged.samples, judged.rules, setup.budget, judged.whole)
     report = _report(judged, curves, options.keep_share)
     if per_sample:
-        write_per_sample(judged.per_sample(), path_of(per_sample))
+        write_per_sample(judged.traced(options.num_workers), path_of(per_sample))
     if html:
         from vlmprep.commands.stats.page import write_page
 

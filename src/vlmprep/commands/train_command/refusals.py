@@ -1,4 +1,4 @@
-"""Why a launch would crash or hang. Such a launch is not printed."""
+"""Why a launch would crash, hang or train on masked answers. Such a launch is not printed."""
 
 import shlex
 
@@ -9,7 +9,11 @@ from vlmprep.core.problems import Problem, Verdict
 from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.ranks import in_loader_order, worker_shares
 
-_CRASHING = (Problem.MEDIA_CUT, Problem.VIDEO_CRASHES_MODEL)
+_FATAL = {
+    Problem.MEDIA_CUT: "raise on",
+    Problem.VIDEO_CRASHES_MODEL: "raise on",
+    Problem.MASKED_ANSWER_TRAINED: "learn unwanted answers from",
+}
 _FATAL_RUN = 100
 """Energon gives up at so many failures in a row."""
 _NEGLIGIBLE_RISK = 0.01
@@ -18,11 +22,11 @@ _NEGLIGIBLE_RISK = 0.01
 def crash_in_model(judged: Judged, split: str) -> str | None:
     outcomes, rows = judged.outcomes, judged.groups("split").get(split, np.zeros(0, np.int64))
     rows = rows[outcomes.verdict[rows] < Verdict.DROPPED]
-    for problem in _CRASHING:
+    for problem, effect in _FATAL.items():
         if len(found := rows[outcomes.problems[rows].has(problem.bit)]):
             ours_fits = problem is Problem.MEDIA_CUT and "vlmprep" in judged.setup.target.family.encoders
             return (
-                f"The model would raise on {len(found):,} of the {split} samples, such as "
+                f"The model would {effect} {len(found):,} of the {split} samples, such as "
                 f"{judged.table['key'][found[0]]} ({problem.code}): {problem.message} "
                 + "--encoder vlmprep would fit them. " * ours_fits
                 + f"{problem.fix} {_how_to_exclude(judged)}"

@@ -38,6 +38,8 @@ def encode_members(sample: Sample, messages: list[Message]) -> list[bytes]:
     }
     if grids := {str(number): image.box_grid for number, image in enumerate(images) if image.box_grid}:
         meta["box_grids"] = grids
+    if sample.columns:
+        meta["columns"] = sample.columns
     return [
         dump_media([image.picture.data for image in images]),
         dump_media([list(video.frames) for video in videos]),
@@ -119,6 +121,10 @@ def _meta(data: Any) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def kept_columns(meta: dict[str, Any]) -> dict[str, Any]:
+    return columns if isinstance(columns := meta.get("columns"), dict) else {}
 
 
 def video_note(stored: Any, video: int, name: str) -> Any:

@@ -1,12 +1,12 @@
 """A conversation's prompt, and its text counts."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, Protocol
 
-from vlmprep.core.conversation import Conversation
+from vlmprep.core.conversation import Conversation, Message
 from vlmprep.core.problems import Problem
 from vlmprep.models.counts.facts import ImageFacts, TextCounts, VideoFacts
 from vlmprep.models.families.family import ChatFormat
@@ -116,6 +116,10 @@ class TemplatePrompts(Prompts):
         """The same number of tokens, in the same places."""
         return self._defused(conversation, lambda _: self.chat.media_start)
 
+    def _scored(self, messages: list[Message]) -> Iterator[bool]:
+        """For each answer in turn, whether the loss is taken on it."""
+        return repeat(True)
+
     def _answers_in(self, prompt: str) -> tuple[str, list[tuple[str, str, str]]]:
         """What comes before the first answer. Then each answer, its end token, and what follows that."""
         before, *turns = prompt.split(self.chat.answer_start)
@@ -125,11 +129,15 @@ class TemplatePrompts(Prompts):
         chat, hidden = self.chat, self._defused(conversation, _JOINER.join)
         before, answers = self._answers_in(self.render(hidden, video_opening=False))
         spans = [(before, False)]
-        for answer, end, rest in answers:
+        for (answer, end, rest), is_scored in zip(answers, self._scored(conversation.messages), strict=False):
             lead = chat.empty_reasoning if answer.startswith(chat.empty_reasoning) else ""
             after = chat.after_answer if rest.startswith(chat.after_answer) else ""
             trained = answer.removeprefix(lead) + end + after
-            spans += [(chat.answer_start + lead, False), (trained, True), (rest.removeprefix(after), False)]
+            spans += [
+                (chat.answer_start + lead, False),
+                (trained, is_scored),
+                (rest.removeprefix(after), False),
+            ]
         for token in self._structural:
             spans = [(text.replace(_JOINER.join(token), token), trained) for text, trained in spans]
         return spans

@@ -12,6 +12,7 @@ from vlmprep.core.conversation import (
     Conversation,
     Message,
     is_media,
+    is_trained,
     parts_of,
     text_of,
 )
@@ -33,6 +34,8 @@ def survey_turns(messages: list[Message]) -> tuple[int, int, int]:
         content = turn["content"]
         if turn["role"] not in ROLES:
             problems |= Problem.UNKNOWN_ROLE.bit
+        elif turn["role"] == "assistant" and not is_trained(turn):
+            problems |= Problem.MASKED_ANSWER_TRAINED.bit
         if isinstance(content, str) and not TAG.search(content):
             continue
         text_seen = False

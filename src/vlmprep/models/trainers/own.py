@@ -34,7 +34,13 @@ class OwnEncoder(Rules):
     prompts = OwnPrompts
     limits = tuple(Budget.__dataclass_fields__)
     fits_samples = True
-    unaffected_by = (Problem.MEDIA_MOVED, Problem.EXIF_ROTATION, Problem.TRANSPARENCY, Problem.SIXTEEN_BIT)
+    unaffected_by = (
+        Problem.MASKED_ANSWER_TRAINED,
+        Problem.MEDIA_MOVED,
+        Problem.EXIF_ROTATION,
+        Problem.TRANSPARENCY,
+        Problem.SIXTEEN_BIT,
+    )
 
     def price_images(self, images: Media, budget: Budget) -> Prices:
         size = images["width"], images["height"]

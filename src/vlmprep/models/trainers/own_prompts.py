@@ -1,10 +1,12 @@
 """The text counts of vlmprep's encoders, which also say what a conversation costs without its last turns."""
 
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, compress, pairwise, repeat
 from typing import NamedTuple
 
-from vlmprep.core.conversation import Conversation, Message, largest_written
+from vlmprep.core.conversation import Conversation, Message, is_trained, largest_written
+from vlmprep.core.problems import Problem
 from vlmprep.models.counts.facts import TextCounts
 from vlmprep.models.text.prompts import TemplatePrompts
 
@@ -12,12 +14,13 @@ _EXCHANGE = [{"role": "user", "content": "Why?"}, {"role": "assistant", "content
 
 
 class _Ending(NamedTuple):
-    """The counts up to the end of an answer's turn, named as in CUT_COUNTS."""
+    """The counts up to the end of an answer's turn. The first four are CUT_COUNTS."""
 
     text_length: int
     supervised: int
     image_tags: int
     video_tags: int
+    answer_at: int
 
     def plus(self, length: int, supervised: int) -> "_Ending":
         return _Ending(self.text_length + length, self.supervised + supervised, *self[2:])
@@ -34,8 +37,22 @@ def _is_plain(messages: list[Message]) -> bool:
     )
 
 
+def _with_masks(counts: TextCounts, endings: list[_Ending]) -> TextCounts:
+    if (first := next((ending for ending in endings if ending.supervised), None)) is None:
+        return counts._replace(text_problems=counts.text_problems | Problem.NO_ANSWER.bit)
+    return counts._replace(
+        supervised=endings[-1].supervised,
+        first_answer=first.answer_at,
+        images_before_answer=first.image_tags,
+        videos_before_answer=first.video_tags,
+    )
+
+
 class OwnPrompts(TemplatePrompts):
     """A template may write the last exchange otherwise than earlier ones, as Qwen3.5's does for reasoning."""
+
+    def _scored(self, messages: list[Message]) -> Iterator[bool]:
+        return chain((is_trained(turn) for turn in messages if turn["role"] == "assistant"), repeat(True))
 
     def _completed(
         self, counts: TextCounts, conversation: Conversation, texts: list[str], lengths: list[int]
@@ -43,30 +60,37 @@ class OwnPrompts(TemplatePrompts):
         messages = conversation.messages
         right, bottom = largest_written(conversation.texts())
         cuts = len(texts) // 2 - (messages[-1]["role"] == "assistant")
-        endings = self._endings(texts, lengths) if cuts > 0 else []
+        has_masks = counts.text_problems & Problem.MASKED_ANSWER_TRAINED.bit
+        endings = self._endings(messages, texts, lengths) if cuts > 0 or has_masks else []
+        if has_masks:
+            counts = _with_masks(counts, endings)
         if endings and not _is_plain(messages):
             endings = self._each_as_last(messages, endings)
         elif endings and any(self._added_to_last):
             endings = [ending.plus(*self._added_to_last) for ending in endings]
-        return counts._replace(box_right=right, box_bottom=bottom, cuts=tuple(chain(*endings[:cuts])))
+        kept = compress(endings[:cuts], self._scored(messages))
+        return counts._replace(
+            box_right=right, box_bottom=bottom, cuts=[n for each in kept for n in each[:4]]
+        )
 
-    def _endings(self, texts: list[str], lengths: list[int]) -> list[_Ending]:
+    def _endings(self, messages: list[Message], texts: list[str], lengths: list[int]) -> list[_Ending]:
         """Of each answer, as it stands in the whole prompt."""
         chat, endings = self.chat, []
         closing, marker = 1 + bool(chat.after_answer), len(chat.answer_start)
         length = supervised = images = videos = 0
-        for at in range(1, len(texts), 2):
+        for at, is_scored in zip(range(1, len(texts), 2), self._scored(messages), strict=False):
             length += lengths[at - 1] + lengths[at]
-            supervised += lengths[at] + closing - self._unscored(texts[at][marker:])
+            own = lengths[at] + closing - self._unscored(texts[at][marker:])
+            supervised += own * is_scored
             images += texts[at - 1].count(chat.image_token)
             videos += texts[at - 1].count(chat.video_token)
-            endings.append(_Ending(length + closing, supervised, images, videos))
+            endings.append(_Ending(length + closing, supervised, images, videos, length + closing - own))
             length += 1  # The end token. What follows it is in the next text.
         return endings
 
     def _endings_of(self, messages: list[Message]) -> list[_Ending]:
         texts = self._skeletons.outline(Conversation(messages))[1][1:]
-        return self._endings(texts, self.counter.count_all(texts))
+        return self._endings(messages, texts, self.counter.count_all(texts))
 
     @cached_property
     def _added_to_last(self) -> tuple[int, int]:
@@ -85,8 +109,7 @@ class OwnPrompts(TemplatePrompts):
             if not (within := endings[len(result) : len(result) + len(alone)]):
                 continue
             trained = endings[len(result) - 1].supervised if result else 0
-            answer_at = within[0].text_length - (within[0].supervised - trained)
-            shift = answer_at - (alone[0].text_length - alone[0].supervised)
+            shift = within[0].answer_at - alone[0].answer_at
             result += [
                 _Ending(own.text_length + shift, own.supervised + trained, *whole[2:])
                 for own, whole in zip(alone, within, strict=False)

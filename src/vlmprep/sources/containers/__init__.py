@@ -1,6 +1,7 @@
 """The files that hold rows. To add a kind, write a `Container` in a file here and list it below."""
 
 import re
+from pathlib import Path
 
 from vlmprep.sources.containers.captions import CaptionFolder
 from vlmprep.sources.containers.container import Container
@@ -9,6 +10,7 @@ from vlmprep.sources.containers.json_rows import Json
 from vlmprep.sources.containers.saved_rows import SavedRows
 from vlmprep.sources.containers.tables import Arrow, Parquet
 from vlmprep.sources.containers.webdataset_shards import WebDataset
+from vlmprep.storage.paths import read_bytes_at
 
 CONTAINERS: dict[str, Container] = {
     kind.name: kind() for kind in (Parquet, Arrow, Json, Csv, WebDataset, CaptionFolder, SavedRows)
@@ -26,3 +28,11 @@ def container_of(name: str) -> Container | None:
 
 def stem_of(name: str) -> str:
     return _SUFFIXES.sub("", name)
+
+
+def container_at(path: Path) -> Container | None:
+    """Parquet is known by its first bytes too, whatever it is called."""
+    container = container_of(path.name)
+    if not (container and container.holds_media) and path.is_file() and read_bytes_at(path, 0, 4) == b"PAR1":
+        return CONTAINERS[Parquet.name]
+    return container

@@ -18,8 +18,6 @@ class Container(ABC):
     has_ranges: ClassVar[bool] = False
     """Whether its rows can be counted quickly, and read from the middle."""
     is_folder: ClassVar[bool] = False
-    may_be_settings: ClassVar[bool] = False
-    """Whether a file with one row and no conversation is likely to be something other than data."""
 
     @abstractmethod
     def read(self, path: Path) -> Iterator[Record]: ...
@@ -38,6 +36,14 @@ class Container(ABC):
     def media_features(self, path: Path) -> dict[str, str]:
         """The columns that the file itself marks as "image" or "video"."""
         return {}
+
+    def class_names(self, path: Path) -> dict[str, list[str]]:
+        """What the numbers in its columns of classes stand for."""
+        return {}
+
+    def is_one_value(self, path: Path) -> bool:
+        """Whether the file is no list of rows as it stands, and so may be settings."""
+        return False
 
     def restore(self, record: Record, path: Path) -> Record:
         """A record of this file that has been through `Record.to_bytes`, as it was read."""

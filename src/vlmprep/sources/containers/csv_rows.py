@@ -5,10 +5,11 @@ Python's reader parses it. Its Sniffer finds no delimiter under a title, so the 
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
 
 from vlmprep.core.errors import UsageError
 from vlmprep.core.limits import MAX_ROW_BYTES
@@ -23,6 +24,7 @@ _MOST_TITLE_ROWS = 10
 
 
 _BLOCK = 2**20
+_QUOTED = re.compile(r' *"(?:[^"]|"")*+"')
 
 
 class _Lines:
@@ -85,8 +87,13 @@ def read_csv(path: Path) -> Iterator[Record]:
             raise UsageError(f"{path} has the column '{min(repeated)}' twice. Rename one of them.")
         for _ in range(header_line):
             file.readline()
+        start = file.tell()
+        quoting: Any = (
+            csv.QUOTE_NONE if delimiter == "\t" and _is_plain_tsv(file, len(names)) else csv.QUOTE_MINIMAL
+        )
+        file.seek(start)
         lines = _Lines(file, header_line)
-        rows = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+        rows = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True)
         while True:
             line = lines.start_row()
             try:
@@ -114,6 +121,22 @@ def read_csv(path: Path) -> Iterator[Record]:
                 yield Record(
                     {name: cell or None for name, cell in zip(names, cells, strict=False) if name}, line
                 )
+
+
+def _is_plain_tsv(file: TextIO, columns: int) -> bool:
+    """Whether its quote marks are text: some are not as a CSV writer sets them, and lines are rows."""
+    stray = short = 0
+    while line := file.readline(MAX_ROW_BYTES):
+        if line.count("\t") < columns - 1:
+            short += bool(line.strip())
+            continue
+        if '"' in line:
+            cells = line.rstrip("\r\n").split("\t")
+            stray += len(cells) == columns and any(
+                '"' in each and not _QUOTED.fullmatch(each) for each in cells
+            )
+    # A quoted cell that spans lines gives a short line for each stray one.
+    return stray > 2 * short
 
 
 def _headers(head: str, delimiter: str) -> Iterator[tuple[float, int, int, str, list[str]]]:

@@ -69,6 +69,13 @@ def parse_json(text: bytes | str) -> Any:
         raise malformed(f"not valid JSON: {cause}") from None
 
 
+class UnclearRow(BadRow):
+    """Only the user can say what it means. Among a file's first rows, it stops the job."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(Reason.MALFORMED_ROW, detail)
+
+
 def malformed(detail: str) -> BadRow:
     return BadRow(Reason.MALFORMED_ROW, detail)
 

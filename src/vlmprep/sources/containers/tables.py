@@ -54,24 +54,30 @@ class Table(Container):
 
     def media_features(self, path: Path) -> dict[str, str]:
         """As `datasets` marks them, since Arrow alone can't tell an image from a video."""
+        kinds = {name: type(feature).__name__.lower() for name, feature in self._features(path).items()}
+        return {name: kind for name, kind in kinds.items() if kind in ("image", "video")}
+
+    def class_names(self, path: Path) -> dict[str, list[str]]:
+        return {name: each.names for name, each in self._features(path).items() if hasattr(each, "names")}
+
+    def _features(self, path: Path) -> dict[str, Any]:
+        """For a column of lists, that of their items."""
         schema = self.schema(path)
         if b"huggingface" not in (getattr(schema, "metadata", None) or {}):
             return {}
         import datasets
 
-        def kind(feature: Any) -> str | None:
-            if isinstance(feature, datasets.Image | datasets.Video):
-                return type(feature).__name__.lower()
+        def innermost(feature: Any) -> Any:
             inner = feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
-            return None if inner is None else kind(inner)
+            return feature if inner is None else innermost(inner)
 
         features = datasets.Features.from_arrow_schema(schema)
-        return {name.lower(): found for name, feature in features.items() if (found := kind(feature))}
+        return {name.lower(): innermost(feature) for name, feature in features.items()}
 
 
 class Parquet(Table):
     name = "parquet"
-    suffixes = r"\.(parquet|pq)"
+    suffixes = r"\.(parquet|parq|pq|pqt)(\.(snappy|gzip|zstd))?"
 
     def count_rows(self, path: Path) -> int:
         with _reading(path), _open(path) as file:

@@ -16,7 +16,7 @@ from vlmprep.core.errors import UsageError
 from vlmprep.media.names import is_image_name, is_video_name
 from vlmprep.options.declaring import StrPath
 from vlmprep.options.groups import ReadingOptions
-from vlmprep.sources.containers import container_of
+from vlmprep.sources.containers import container_at, container_of
 from vlmprep.sources.find import selection
 from vlmprep.sources.find.gaps import missing_parts, require_whole, unreadable_parts
 from vlmprep.sources.find.listing import list_folder
@@ -165,7 +165,9 @@ def _matching(source: Source, options: ReadingOptions) -> Located:
         require_whole(pattern, list(_glob_gaps(pattern, paths)), options)
     root = path_of(os.path.commonpath([os.path.dirname(path) for path in paths]))
     names = [os.path.relpath(path, str(root)) for path in paths]
-    files = [selection.row_file(name, container) for name in names if (container := container_of(name))]
+    files = [
+        selection.row_file(name, container) for name in names if (container := container_at(root / name))
+    ]
     if not files:
         raise UsageError(
             f"{pattern} is not a {FORMATS} file. For media with caption files, give their folder."

@@ -1,7 +1,6 @@
 """InternVL's meta.json, which gives each subset's annotations and the folder of its media."""
 
 import json
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,7 @@ from vlmprep.sources.find.selection import RowFile
 from vlmprep.sources.find.splits import split_word
 from vlmprep.storage.paths import full_name, is_remote, path_of
 
-log = logging.getLogger(__name__)
-_MOST_BYTES = 2**20
+_MOST_BYTES, _MOST_REPEATS = 2**20, 100
 
 
 def mixture_in(path: Path) -> dict[str, dict[str, Any]]:
@@ -55,13 +53,14 @@ def mixture_files(path: Path, entries: dict[str, dict[str, Any]], within: Path |
         if not (container := container_of(name)):
             raise UsageError(f"{path} names {name} for {subset}, which is no JSON or JSONL file.")
         root = find(subset, str(entry["root"])) if entry.get("root") else None
-        files.append(RowFile(name, container, subset, split_word(os.path.basename(name)) or "train", root))
-    return files
-
-
-def warn_of_repeats(path: Path) -> None:
-    if names := [name for name, entry in mixture_in(path).items() if entry.get("repeat_time", 1) != 1]:
-        log.warning(
-            f"repeat_time in {path} is not applied, and each row of {', '.join(names)} is stored once. "
-            "For weights, convert each --subset by itself and use 'vlmprep blend'."
+        if (
+            type(repeats := entry.get("repeat_time", 1)) not in (int, float)
+            or not 0 <= repeats <= _MOST_REPEATS
+        ):
+            raise UsageError(
+                f"{path} has repeat_time {repeats!r} for {subset}. Give a number from 0 to {_MOST_REPEATS}."
+            )
+        files.append(
+            RowFile(name, container, subset, split_word(os.path.basename(name)) or "train", root, repeats)
         )
+    return files

@@ -73,6 +73,7 @@ class Preset:
 
     def reading(self, path: Path, file: RowFile, rows: list[Columns], options: ReadingOptions) -> Reading:
         reading = detect(str(path), rows, file.container.media_features(path), options)
+        reading = replace(reading, class_names=file.container.class_names(path))
         if file.container.is_folder and file.name == ".":
             return replace(reading, split_column=reading.split_column or FOLDER_SPLIT)
         return reading
@@ -116,7 +117,8 @@ class Mantis(Preset):
                 f"{path} has the columns {', '.join(rows[0])}, not Mantis's conversation and images. "
                 "For another layout, use 'vlmprep prepare'."
             )
-        return Reading("messages", ["conversation"], {"images": "image"})
+        kept = [name.lower() for name in options.keep_column]
+        return Reading("messages", ["conversation"], {"images": "image"}, kept=kept)
 
 
 class PythonRows(Preset):

@@ -28,6 +28,7 @@ class RowFile(NamedTuple):
     subset: str
     source_split: str
     media_root: str | None = None
+    repeats: float = 1
 
     @property
     def split(self) -> str:
@@ -77,7 +78,15 @@ def files_by_card(card: str, names: list[str], on_absent: Callable[[str, str], N
         raise UsageError(f"The YAML at the top of the dataset's README.md is invalid: {error}") from error
     configs = metadata.get("configs") if isinstance(metadata, dict) else None
     configs = [config for config in configs or [] if isinstance(config, dict)]
-    return [file for config in configs for file in _config_files(config, names, on_absent)]
+    files = [file for config in configs for file in _config_files(config, names, on_absent)]
+    # What one config holds out is held out in all.
+    held_out = {file.name: file for file in reversed(files) if file.split != "train"}
+    return [
+        file._replace(source_split=held_out.get(file.name, file).source_split)
+        if file.split == "train"
+        else file
+        for file in files
+    ]
 
 
 def _config_files(
@@ -87,6 +96,7 @@ def _config_files(
 
     subset, folder = str(config.get("config_name", DEFAULT_SUBSET)), str(config.get("data_dir") or "")
     stated = config.get("data_files")
+    names_splits = isinstance(stated, dict) or any(isinstance(each, dict) for each in stated or ())
     for split, patterns in sanitize_patterns(stated or "**").items():
         patterns = [posixpath.normpath(posixpath.join(folder, pattern)) for pattern in patterns]
         # Folders may have brackets in their names, which a pattern would take for a set of letters.
@@ -95,7 +105,7 @@ def _config_files(
         if not files:
             on_absent(subset, str(split))
         for file in files:
-            yield file._replace(subset=subset, source_split=str(split) if stated else file.source_split)
+            yield file._replace(subset=subset, source_split=str(split) if names_splits else file.source_split)
 
 
 def require_subsets(named: Iterable[str], subsets: list[str], source: str) -> None:

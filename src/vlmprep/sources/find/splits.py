@@ -1,8 +1,9 @@
 """Which of train, val and test a source's own name for a split stands for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from vlmprep.core.errors import UsageError
 from vlmprep.core.sample import SPLITS
@@ -21,11 +22,17 @@ _WORD = re.compile(
 )
 
 
-def split_word(text: str) -> str | None:
-    """The first word of a name or a path that names a split."""
+def split_word(path: str) -> str | None:
+    """The word nearest to the file that names a split. In a folder's name, "tests" is no such word."""
+    *folders, file = path.split("/")
+    in_folders = (word for folder in reversed(folders) for word in _split_words(folder) if word != "tests")
+    return next(chain(_split_words(file), in_folders), None)
+
+
+def _split_words(text: str) -> Iterator[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
     words = re.split(r"[^a-z]+", re.sub(r"\b(h[eo]ld)[ -]out\b", r"\1out", spaced.replace("_", " ")))
-    return next(filter(_WORD.fullmatch, words), None)
+    return filter(_WORD.fullmatch, words)
 
 
 @lru_cache(maxsize=256)

@@ -50,3 +50,22 @@ def exchanges(question: Any, answer: Any, how: str | None, spelled: bool) -> lis
     if all(len(each) == 1 for each in picked):
         return [(questions, [each[0] for each in picked])]
     return [(asked, each) for asked, several in zip(questions, picked, strict=True) for each in several]
+
+
+class _Class(int):
+    """A class's number, which prints as its name."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def with_class_names(value: Any, names: list[str]) -> Any:
+    if isinstance(value, list):
+        return [with_class_names(each, names) for each in value]
+    if type(value) is not int or not 0 <= value < len(names):
+        return None  # -1 is how `datasets` hides a label.
+    named = _Class(value)
+    named.name = names[value]
+    return named

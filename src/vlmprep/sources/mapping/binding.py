@@ -2,7 +2,7 @@
 
 import re
 
-from vlmprep.core.conversation import TAG, Message, tags_as_text
+from vlmprep.core.conversation import TAG, Message, is_trained, tags_as_text
 from vlmprep.core.rejects import BadRow, Reason, Repair
 from vlmprep.core.sample import Image, Part, Turn, Video
 from vlmprep.sources.mapping.row import Row
@@ -19,17 +19,17 @@ _LEADING_NEWLINES = re.compile(r"\s*[\r\n]")
 
 def bound_turns(row: Row) -> tuple[list[Turn], list[str]]:
     """Also returns all repairs of the row so far. Raises BadRow."""
-    if not any(message["role"] == "assistant" for message in row.messages):
-        raise BadRow(Reason.NO_ANSWER, "there is no assistant turn")
+    if not any(map(is_trained, row.messages)):
+        raise BadRow(Reason.NO_ANSWER, "there is no assistant turn to train on")
     repairs = [*row.repairs, *_strip_newlines(row.messages), *_repair_tags(row)]
     images, videos = map(Image, row.images), map(Video, row.clips)
 
-    def turn(role: str, content: str, **fields: object) -> Turn:
+    def turn(role: str, content: str, loss: bool = True, **fields: object) -> Turn:
         first, *rest = TAG.split(content)  # text, kind, text, kind, ..., text
         parts: list[Part] = [first]
         for kind, text in zip(rest[::2], rest[1::2], strict=True):
             parts += next(images) if kind == "image" else next(videos), text
-        return Turn(role, list(filter(None, parts)), fields)
+        return Turn(role, list(filter(None, parts)), fields, loss)
 
     return [turn(**message) for message in row.messages], list(dict.fromkeys(repairs))
 

@@ -34,7 +34,7 @@ def option_columns(columns: list[str]) -> list[str]:
     for prefix, names in series.items():
         marks = "".join(sorted(names))
         starts = ("abcdefghij", *(("0123456789", "123456789") if prefix else ()))
-        if len(marks) > (1 if prefix else 2) and any(start.startswith(marks) for start in starts):
+        if len(marks) > 1 and any(start.startswith(marks) for start in starts):
             return [names[mark] for mark in marks]
     return []
 

@@ -1,5 +1,6 @@
 """Working out a file's layout from its first rows."""
 
+from dataclasses import replace
 from itertools import combinations
 
 from natsort import natsorted
@@ -8,20 +9,18 @@ from vlmprep.core.errors import UsageError
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import ReadingOptions
 from vlmprep.sources.containers.record import Columns
+from vlmprep.sources.mapping.accounting import medium_named_by
 from vlmprep.sources.mapping.layouts import LAYOUTS
 from vlmprep.sources.mapping.layouts.layout import as_objects, is_blank
 from vlmprep.sources.mapping.layouts.question_answer import ANSWER_COLUMNS, QUESTION_COLUMNS
-from vlmprep.sources.mapping.media_columns import holds_bytes, items_of, looks_like
+from vlmprep.sources.mapping.media_columns import USUAL_MEDIA_COLUMNS, holds_bytes, items_of, looks_like
 from vlmprep.sources.mapping.numbered import NUMBERED_COLUMN
 from vlmprep.sources.mapping.reading import Reading
+from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.task import Task
 
-_USUAL_MEDIA_COLUMNS = {
-    **dict.fromkeys(("image", "images", "image_path", "image_paths", "image_url", "image_urls"), "image"),
-    **dict.fromkeys(("video", "videos", "video_path", "video_paths", "video_url", "frames"), "video"),
-    **dict.fromkeys(("file_name", "file_names"), "either"),
-}
 _ANSWER_COLUMNS = {"answer", "answers", "response", "output", "completion"}
+_ASKING_COLUMNS = (*QUESTION_COLUMNS, "prompt", "instruction")
 _TEXT_FLAGS = "--conversation-column, --question-column with --answer-column, or --caption-column"
 
 
@@ -38,41 +37,46 @@ def detect(file: str, rows: list[Columns], features: dict[str, str], options: Re
         for name in [value] if isinstance(value, str) else value or ():
             if name.lower() not in columns:
                 raise UsageError(f"{found} None is '{name}', which {flag(setting)} names.")
+    ignored = [name.lower() for name in options.ignore_column]
+    columns = [name for name in columns if name not in ignored]
+    rows = [{name: row[name] for name in columns if name in row} for row in rows]
     templated = options.question_template or options.answer_template
     layout, text_columns = (
         _templated_text(found, columns, options)
         if templated
-        else _named_text(options) or _usual_text(found, rows, options)
+        else _named_text(options, columns) or _usual_text(found, rows, options)
     )
-    columns = [name for name in columns if name not in map(str.lower, options.ignore_column)]
     named = {name.lower(): "image" for name in options.image_column}
     named |= {name.lower(): "video" for name in options.video_column}
-    media = named or _media_columns(
-        found, rows, features, [name for name in columns if name not in text_columns]
-    )
-    numbered = [name for name in media if NUMBERED_COLUMN.fullmatch(name)]
-    by_number = {} if named else _numbers_as_names(rows, media)
-    return Reading(
+    task = _task(layout, text_columns, options)
+    named |= {f"--{kind}-template": kind for kind in ("image", "video") if kind in task.templates()}
+    others = [name for name in columns if name not in text_columns]
+    media = named or _media_columns(found, rows, features, others)
+    reading = Reading(
         layout,
         text_columns,
-        media | by_number,
-        bool(named or numbered),
+        {name: kind for name, kind in media.items() if name not in ignored},
+        bool(named or any(map(NUMBERED_COLUMN.fullmatch, media))),
         options.prompt,
         options.split_column and options.split_column.lower(),
-        task=_task(layout, text_columns, options),
-        names_by_number=bool(named or by_number),
+        task=task,
+        names_by_number=bool(named),
+        ignored=ignored,
+        kept=[name.lower() for name in options.keep_column],
+        text_only=options.text_only,
     )
+    return reading if named or options.text_only else _with_ids(reading, rows, others)
 
 
-def _numbers_as_names(rows: list[Columns], media: dict[str, str]) -> dict[str, str]:
-    """`video: 4010069381` names a clip, where no other column does. A 0 or a 1 is more likely a flag."""
-    if any(items_of(row.get(name)) for name in media for row in rows):
-        return {}
-    return {
-        name: name
-        for name in ("image", "video")
-        if any(type(value := row.get(name)) is int and value > 1 for row in rows)
-    }
+def _with_ids(reading: Reading, rows: list[Columns], columns: list[str]) -> Reading:
+    """Where nothing else gives a row its media, an id such as `video_id: 4010069381` names a file."""
+    shown = (row for each in rows for row in replace(reading, text_only=True).read_all(each))
+    if any(isinstance(row, Row) and row.references() for row in shown):
+        return reading
+    for name in columns:
+        if kind := next(filter(None, (medium_named_by(name, row.get(name)) for row in rows)), None):
+            return replace(reading, media_columns=reading.media_columns | {name: kind}, names_by_number=True)
+    return reading
 
 
 def _task(layout: str, text_columns: list[str], options: ReadingOptions) -> Task:
@@ -83,7 +87,15 @@ def _task(layout: str, text_columns: list[str], options: ReadingOptions) -> Task
         answer = text_columns[0]
     if options.answers and not answer:
         raise UsageError("--answers needs a column of answers or captions. Name it with --answer-column.")
-    return Task(question, answer, options.answers, options.question_template, options.answer_template)
+    return Task(
+        question,
+        answer,
+        options.answers,
+        options.question_template,
+        options.answer_template,
+        options.image_template,
+        options.video_template,
+    )
 
 
 def _templated_text(found: str, columns: list[str], options: ReadingOptions) -> tuple[str, list[str]]:
@@ -94,7 +106,7 @@ def _templated_text(found: str, columns: list[str], options: ReadingOptions) -> 
     def column(named: str | None, usual: tuple[str, ...]) -> str:
         return (named or next((name for name in usual if name in columns), "")).lower()
 
-    question = column(options.question_column, (*QUESTION_COLUMNS, "prompt", "instruction"))
+    question = column(options.question_column, _ASKING_COLUMNS)
     answer = column(
         options.answer_column or options.caption_column,
         (*ANSWER_COLUMNS, "response", "output", "completion", "caption", "captions", "sentences"),
@@ -106,12 +118,18 @@ def _templated_text(found: str, columns: list[str], options: ReadingOptions) -> 
     return "caption", [answer]
 
 
-def _named_text(options: ReadingOptions) -> tuple[str, list[str]] | None:
+def _named_text(options: ReadingOptions, columns: list[str]) -> tuple[str, list[str]] | None:
     question, answer = options.question_column, options.answer_column
     if sum(map(bool, (options.conversation_column, question or answer, options.caption_column))) > 1:
         raise UsageError(f"Give only one of {_TEXT_FLAGS}.")
-    if question and not answer:
+    if question and not (
+        answer := answer or next((name for name in ANSWER_COLUMNS if name in columns), None)
+    ):
         raise UsageError("--question-column needs --answer-column.")
+    if answer and not (question or options.prompt):
+        question = next(
+            (name for name in _ASKING_COLUMNS if name in columns and name != answer.lower()), None
+        )
     if options.conversation_column:
         return "turn-pairs" if options.layout == "turn-pairs" else "messages", [
             options.conversation_column.lower()
@@ -173,7 +191,7 @@ def _media_columns(
         items = items_of(row.get(column))
         return {kind for item in items if (kind := looks_like(item) if stated == "either" else stated)}
 
-    media = _USUAL_MEDIA_COLUMNS | features
+    media = USUAL_MEDIA_COLUMNS | features
     media |= {name: "either" for name in columns if name.endswith(("_file_name", "_file_names"))}
     # A number under `frames` is a count, not a video.
     media = {

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from vlmprep.core.errors import UsageError
 from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.options.groups import ReadingOptions
-from vlmprep.sources.containers.record import Columns
+from vlmprep.sources.containers.record import Columns, UnclearRow
 from vlmprep.sources.mapping import choices
+from vlmprep.sources.mapping.accounting import speaks_of_media
 from vlmprep.sources.mapping.layouts.layout import is_blank
 from vlmprep.sources.mapping.reading import Reading
 from vlmprep.sources.mapping.row import Row
+from vlmprep.sources.mapping.templates import condition
 
 _CONTEXT_COLUMNS = ("hint", "context", "passage", "paragraph", "article")
 _BOX_COLUMNS = ("bbox", "bboxes", "box", "boxes", "bounding_box", "region", "objects")
@@ -26,6 +28,13 @@ _ASKS_OF_BOX = re.compile(
     r"\bbounding box|\b(this|the (given|specified|marked|highlighted|selected)) (region|area|box)\b"
     r"|\b(region|area) (circled|marked|given)\b",
     re.IGNORECASE,
+)
+_SAMPLE_FIELDS = {
+    *("key", "split", "subset", "images", "frames", "visual_tokens", "sequence_length", "supervised_tokens"),
+    *("estimated", "verdict", "problems", "source_file", "source_row"),
+}
+_ASKS = re.compile(
+    r"[?\uff1f]|^(what|which|how|describe|explain|name|identify|count|tell|list)\b", re.IGNORECASE
 )
 _COORDINATES = re.compile(r"\d\W{1,3}\d+\W{1,4}\d|<loc")
 
@@ -42,26 +51,65 @@ def settle_task(file: str, reading: Reading, rows: list[Columns], options: Readi
     for template in reading.task.templates().values():
         template.check(rows, file)
     reading = replace(reading, task=replace(reading.task, answer_is=options.answer_is))
+    if options.where:
+        names = dict.fromkeys(name for row in rows for name in row)
+        reading = replace(reading, selecting=list(filter(condition(options.where).reads, names)))
+    if clash := set(reading.kept) & _SAMPLE_FIELDS:
+        raise UsageError(
+            f"--keep-column {min(clash)} is a name that vlmprep's reports use. Rename it with --map."
+        )
     cases = _cases(file, reading, rows)
-    ignored = {name.lower() for name in options.ignore_column}
-    spare = [name for name in reading.unused_columns(rows) if name not in ignored]
+    spare = [name for name, use in reading.column_uses(rows).items() if use in ("irrelevant", "kept")]
     reading = _with_choices(file, reading, rows, cases, options)
     for name in (name for name in spare if name != reading.task.context_column):
         if name in _CONTEXT_COLUMNS and _mostly([_needs_context(case, name) for case in cases], 0.2):
             raise _depends(file, name, f"--question-template '{{{{ {name} }}}}\\n{{{{ question }}}}'")
         if name in _BOX_COLUMNS and _mostly([_needs_box(case, name) for case in cases], 0.5):
             raise _depends(file, name, f"--question-template or --answer-template, and {{{{ box({name}) }}}}")
+    is_guessed_caption = reading.layout == "caption" and not (
+        options.caption_column or options.layout or options.prompt
+    )
+    if (
+        is_guessed_caption
+        and spare
+        and _mostly([bool(_ASKS.search(str(case.answer))) for case in cases], 0.5)
+    ):
+        raise UsageError(
+            f"The column {reading.text_columns[0]} of {file} seems to hold questions. Give --question-column "
+            f"with --answer-column, such as {spare[-1]}. If they are captions, give --caption-column."
+        )
+    _require_clear(file, reading, rows)
     return reading
+
+
+def _require_clear(file: str, reading: Reading, rows: list[Columns]) -> None:
+    results = [result for row in rows for result in reading.read_all(row)]
+    if unclear := next((each for each in results if isinstance(each, UnclearRow)), None):
+        raise UsageError(f"The meaning of a row of {file} is unclear: {unclear.detail}.")
+    read = [each for each in results if isinstance(each, Row)]
+    if any(row.references() for row in read) or reading.text_only:
+        return
+    is_captions = reading.layout == "caption" and not reading.prompt
+    if is_captions or _mostly(list(map(speaks_of_media, read)), 0.3):
+        sign, for_text = (
+            ("would be captions", "name its question and answer")
+            if is_captions
+            else ("speak of pictures", "add --text-only")
+        )
+        raise UsageError(
+            f"The rows of {file} {sign}, and none of the columns {', '.join(rows[0])} names an image or a "
+            f"clip. Give --image-column, --image-template or --video-template. For text alone, {for_text}."
+        )
 
 
 def _cases(file: str, reading: Reading, rows: list[Columns]) -> list[_Case]:
     """The rows that can be read. A fault of the command, which every row would repeat, stops the job."""
     cases, faults = [], []
     for columns in rows:
-        result = reading.read_all(columns)[0]
+        result = next(iter(replace(reading, text_only=True).read_all(columns)), None)
         if isinstance(result, BadRow):
             faults.append(result)
-        elif exchange := reading.task.last_exchange(columns, result.messages):
+        elif result and (exchange := reading.task.last_exchange(columns, result.messages)):
             cases.append(_Case(columns, result, *exchange))
     several = [fault for fault in faults if "--answers" in fault.detail]
     if 2 * len(several) > len(rows):

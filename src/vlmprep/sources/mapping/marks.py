@@ -51,10 +51,27 @@ def has_placeholders(turn: Message) -> bool:
     return bool(_PLACEHOLDER.search(turn["content"]))
 
 
+def _by_field(objects: list[dict[str, Any]]) -> dict[str, Any]:
+    """From the earlier form of ms-swift, which has an entry for each object."""
+    if len(kinds := {str(each.get("bbox_type") or "real").replace("_", "") for each in objects}) > 1:
+        raise bad_box(f"its objects have the types {', '.join(sorted(kinds))}. Use one")
+    return {
+        "ref": [
+            each.get("caption") or each.get("ref") or each.get("label") or each.get("name")
+            for each in objects
+        ],
+        "bbox": [each.get("bbox") for each in objects],
+        "image_id": [each.get("image") or each.get("image_id") or 0 for each in objects],
+        "bbox_type": next(iter(kinds), None),
+    }
+
+
 def fill_placeholders(messages: list[Message], objects: Any, marked: Marked) -> None:
     """Mark each <ref-object> and <bbox> with the next of `objects`, which is laid out as in ms-swift."""
     found = [name for turn in messages for name in _PLACEHOLDER.findall(turn["content"])]
-    if not isinstance(objects := unstring(objects), dict):
+    if isinstance(objects := unstring(objects), list) and all(isinstance(each, dict) for each in objects):
+        objects = _by_field(objects)
+    if not isinstance(objects, dict):
         return
     if any("</bbox>" in turn["content"] for turn in messages):
         return  # Markup around boxes that are written out.

@@ -12,7 +12,29 @@ from vlmprep.media.names import is_image_name, is_video_name
 from vlmprep.sources.containers.record import Columns, describe, malformed
 from vlmprep.sources.mapping.layouts.layout import as_list, is_blank
 
-_PLACES = ("bytes", "path", "image", "video", "image_url", "video_url", "url", "file_name", "src", "value")
+USUAL_MEDIA_COLUMNS = {
+    **dict.fromkeys(("image", "images", "image_path", "image_paths", "image_url", "image_urls"), "image"),
+    **dict.fromkeys(("video", "videos", "video_path", "video_paths", "video_url", "frames"), "video"),
+    **dict.fromkeys(("file_name", "file_names"), "either"),
+}
+_PLACES = (
+    *("bytes", "path", "image", "video", "image_url", "video_url", "url", "file_name", "src", "value"),
+    *("data", "inlineData", "inline_data", "fileData", "file_data", "fileUri", "file_uri", "uri"),
+    *("filename", "file", "image_path", "source", "s3Location"),
+)
+_BASE64 = re.compile(
+    r"(?:/9j/|iVBORw0KGgo|R0lGOD|UklGR|AAAA..Z0eXB|GkXfo|Qk....AAAAA|SUkqA|TU0AK)[A-Za-z0-9+/]{32}"
+)
+_OTHER_MEDIA = {
+    "a document": re.compile(
+        r"[^\n]{1,500}\.(?:pdf|docx?|pptx?|xlsx?|svg|dcm|nii(?:\.gz)?|np[yz]|ply|glb)(?:\?\S*)?|JVBERi0.*",
+        re.IGNORECASE | re.DOTALL,
+    ),
+    "audio": re.compile(
+        r"[^\n]{1,500}\.(?:wav|mp3|flac|ogg|opus|m4a|aac)(?:\?\S*)?|data:audio/.*", re.IGNORECASE
+    ),
+    "a URL": re.compile(r"(?:https?|s3|gs|ftp)://\S+"),
+}
 _TIMES = ("{}", "{}_time", "{}_seconds", "{}_sec", "video_{}")
 _RATES = ("sample_fps", "source_fps", "frames_fps")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
@@ -37,10 +59,10 @@ def reference(value: Any) -> MediaRef:
     place = _place(value)
     if is_blank(place):
         raise BadRow(Reason.MISSING_MEDIA, "an image or video has neither bytes nor a path")
-    if isinstance(place, str) and place.startswith("data:"):
-        header, _, payload = place.partition(",")
+    if isinstance(place, str) and (place.startswith("data:") or _BASE64.match(place)):
+        header, _, payload = place.rpartition(",")
         try:
-            if header.endswith(";base64"):
+            if not header or header.endswith(";base64"):
                 return base64.b64decode(payload + "==")
         except ValueError:
             pass
@@ -52,7 +74,9 @@ def reference(value: Any) -> MediaRef:
 
 def _name(value: Any) -> str:
     name = (value.get("path") if isinstance(value, dict) else None) or _place(value)
-    return name if isinstance(name, str) else ""
+    if not isinstance(name, str):
+        return ""
+    return f"data:;base64,{name[:64]}" if _BASE64.match(name) else name
 
 
 def looks_like(value: Any) -> str | None:
@@ -71,17 +95,46 @@ def looks_like(value: Any) -> str | None:
             head = place if isinstance(place, bytes) else base64.b64decode(name[13:45] + "==")
         except ValueError:
             return None
-        if head.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8")) or head[8:12] == b"WEBP":
+        if (
+            head.startswith((b"\xff\xd8", b"\x89PNG", b"GIF8", b"BM", b"II*\0", b"MM\0*"))
+            or head[8:12] == b"WEBP"
+        ):
             return "image"
         if head[4:11] in (b"ftypavi", b"ftyphei", b"ftypmif"):
             return "image"
-        return "video" if head[4:8] == b"ftyp" or head.startswith((b"\x1aE\xdf\xa3", b"RIFF")) else None
+        return (
+            "video"
+            if head[4:8] == b"ftyp" or head.startswith(b"\x1aE\xdf\xa3") or head[8:12] == b"AVI "
+            else None
+        )
     return None
+
+
+def other_medium(column: str, value: Any) -> str | None:
+    """What a value is, if it is a medium that can't be stored, or the address of anything."""
+    if isinstance(value, dict) and "sampling_rate" in value:
+        return "audio"
+    if isinstance(place := _place(value), bytes):
+        is_audio = "audio" in column or place.startswith((b"RIFF", b"ID3", b"fLaC", b"OggS"))
+        return "audio" if is_audio else "a document" if place.startswith(b"%PDF") else None
+    is_short = isinstance(place, str) and ("." in place or ":" in place or place.startswith("JVBER"))
+    return (
+        next((name for name, form in _OTHER_MEDIA.items() if form.fullmatch(place)), None)
+        if is_short
+        else None
+    )
+
+
+def named_media(value: Any) -> dict[str, Any]:
+    """The entries of an object that gives each medium a name. Empty for any other value."""
+    is_object = isinstance(value, dict) and _place(value) is None
+    entries = {name: each for name, each in value.items() if not is_blank(each)} if is_object else {}
+    return entries if all(map(looks_like, entries.values())) else {}
 
 
 def items_of(value: Any) -> list[Any]:
     """A column's entries. A list of nothing but nulls, or one null struct, is no media."""
-    items = as_list(value)
+    items = list(named_media(value).values()) or as_list(value)
     return (
         []
         if all(is_blank(item) for item in items) or (isinstance(value, dict) and not any(value.values()))
@@ -153,3 +206,8 @@ def in_order_of_parts(parts: list[dict[str, Any]], listed: list[Any]) -> list[An
         raise malformed(f"a media column has {len(listed)} items, and {bare} content parts ask for one")
     remaining = iter(listed)
     return [part if names_media(part) else next(remaining) for part in parts]
+
+
+def time_columns(row: Columns) -> list[str]:
+    names = (form.format(edge) for edge in ("start", "end") for form in _TIMES)
+    return [name for name in names if name in row]

@@ -3,10 +3,13 @@
 import re
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from vlmprep.core.conversation import Message
 from vlmprep.core.nonsense import CODE, LABELLED_TAG, NUMBERED_TAG
 from vlmprep.core.rejects import BadRow, Reason, Repair
 from vlmprep.core.sample import Box
+from vlmprep.sources.mapping.media_columns import looks_like
 from vlmprep.sources.mapping.row import Row
 
 NUMBERED_COLUMN = re.compile(r"(?:image|img)[ _]?(\d{1,4})")
@@ -53,3 +56,18 @@ def bind_numbered_tags(row: Row, numbers: list[int]) -> None:
         for item in row.marked
     ]
     row.repairs = [*row.repairs, Repair.NUMBERED_TAGS_BOUND]
+
+
+def bind_names(named: dict[str, Any], messages: list[Message]) -> list[Any]:
+    """Media that are called by tags of their own, such as <left>, in the order in which they are shown."""
+    asked = "\n".join(turn["content"] for turn in messages if turn["role"] == "user")
+    tags = {name: f"<{name.strip('<>')}>" for name in named}
+    order = sorted(named, key=lambda name: asked.find(tags[name]))  # The others get theirs at the very start.
+    for number, name in enumerate(order, 1):
+        kind, is_shown = looks_like(named[name]), False
+        for turn in messages if tags[name] != f"<{kind}>" else ():
+            first, *rest = turn["content"].split(tags[name])
+            if rest and turn["role"] == "user" and not is_shown:
+                first, is_shown = f"{first}<{kind}>{rest.pop(0)}", True
+            turn["content"] = f"{kind} {number}".join([first, *rest])
+    return [named[name] for name in order]

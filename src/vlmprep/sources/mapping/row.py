@@ -1,7 +1,7 @@
 """A row as its source has it: text with tags, beside lists of media. `binding.py` makes turns of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vlmprep.core.conversation import Message
@@ -23,6 +23,9 @@ class Row:
     """The boxes, and the names of objects, that marks in the text stand for until the target spells them."""
     repairs: Sequence[str] = ()
     """Those made while it was read."""
+
+    columns: dict[str, Any] = field(default_factory=dict)
+    """Those that the user asked to keep."""
 
     def references(self) -> list[MediaRef]:
         """Every image, clip and listed frame."""

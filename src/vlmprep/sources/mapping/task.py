@@ -1,6 +1,5 @@
 """What is done to a row's question and answer, beyond reading them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +24,8 @@ class Task:
     answers: str | None = None
     question_template: str | None = None
     answer_template: str | None = None
+    image_template: str | None = None
+    video_template: str | None = None
     choices: list[str] = field(default_factory=list)
     answer_is: str | None = None
     context_column: str | None = None
@@ -33,7 +34,7 @@ class Task:
     """Whether a row that shows its options already stays as it is."""
 
     def templates(self) -> dict[str, Template]:
-        given = {"question": self.question_template, "answer": self.answer_template}
+        given = {name: getattr(self, f"{name}_template") for name in ("question", "answer", "image", "video")}
         return {name: template(f"--{name}-template", text) for name, text in given.items() if text}
 
     def variants(self, row: Columns) -> list[Columns]:
@@ -54,6 +55,15 @@ class Task:
         return {
             name: each.render(row, _marked=marked, _answer_is=self.answer_is).strip()
             for name, each in self.templates().items()
+            if name in ("question", "answer")
+        }
+
+    def media_names(self, row: Columns) -> Columns:
+        """As columns that are called by their flags. Each line of a template's text is one name."""
+        return {
+            f"--{name}-template": list(filter(None, map(str.strip, each.render(row).splitlines())))
+            for name, each in self.templates().items()
+            if name in ("image", "video")
         }
 
     def last_exchange(self, row: Columns, messages: list[Message]) -> tuple[str, Any] | None:
@@ -63,7 +73,7 @@ class Task:
         given, text = row.get(self.answer_column or ""), messages[-1]["content"]
         return messages[-2]["content"], given if type(given) is int and str(given) == text else text
 
-    def add_choices(self, row: Columns, messages: list[Message], media_columns: Iterable[str]) -> None:
+    def add_choices(self, row: Columns, messages: list[Message]) -> None:
         options = choices.options_of(row, self.choices)
         exchange = self.last_exchange(row, messages)
         if options and (
@@ -73,7 +83,7 @@ class Task:
         if not exchange or is_blank(exchange[1]):
             return
         question, answer = exchange
-        if not question.strip() and all(is_blank(row.get(name)) for name in media_columns):
+        if not question.strip() and not self.question_column:
             return  # Options would hide that the question is missing.
         if options and self.keeps_whole_rows and choices.stands_alone(question, answer, options):
             return

@@ -28,6 +28,28 @@ def exchange(question: Any, answer: Any) -> list[RawTurn]:
     return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
 
 
+def as_turns(value: Any, role: str) -> list[RawTurn]:
+    """A turn, a list of them, or else the content of one."""
+    items = as_list(value) if isinstance(value, list | dict) else []
+    is_turns = items and all(
+        isinstance(each, dict) and not {"role", "from"}.isdisjoint(each) for each in items
+    )
+    return items if is_turns else [{"role": role, "content": value}]
+
+
+def as_context(turns: list[RawTurn]) -> list[RawTurn]:
+    """A history, whose answers are not trained on."""
+    return [turn | {"loss": False} if isinstance(turn, dict) else turn for turn in turns]
+
+
+def completed(prompt: list[RawTurn], completion: Any) -> list[RawTurn]:
+    """Only the completion is trained on. One that starts with a question repeats the prompt."""
+    turns = as_turns(completion, "assistant")
+    if str(turns[0].get("role") or turns[0].get("from")).lower() in ("user", "human", "system"):
+        prompt, turns = turns[:-1], turns[-1:]
+    return as_context(prompt) + turns
+
+
 def is_blank(value: Any) -> bool:
     """Null in any of its spellings: pandas writes NaN, and CSV an empty cell."""
     if isinstance(value, float):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from vlmprep.sources.containers.record import Columns, malformed
-from vlmprep.sources.mapping.layouts.layout import Layout, RawTurn, as_list, exchange
+from vlmprep.sources.mapping.layouts.layout import Layout, RawTurn, as_context, as_list, exchange
 
 
 def _turns(row: Columns, query: Any, response: Any) -> list[RawTurn]:
@@ -14,7 +14,7 @@ def _turns(row: Columns, query: Any, response: Any) -> list[RawTurn]:
         turns += exchange(*pair)
     if "instruction" in row and isinstance(detail := row.get("input"), str) and detail:
         query = f"{query}\n{detail}" if query else detail
-    return turns + exchange(query, response)
+    return (as_context(turns) if row.get("rejected_response") else turns) + exchange(query, response)
 
 
 LAYOUT = Layout("query-response", (("query", "response"), ("instruction", "output")), _turns)

@@ -4,10 +4,15 @@ from itertools import product
 from typing import Any
 
 from vlmprep.sources.containers.record import Columns, malformed
-from vlmprep.sources.mapping.layouts.layout import Layout, RawTurn, exchange
+from vlmprep.sources.mapping.layouts.layout import Layout, RawTurn, as_turns, completed, exchange
 
 
 def _turns(row: Columns, question: Any, answer: Any) -> list[RawTurn]:
+    if (
+        isinstance(answer, list | dict)
+        and (turns := as_turns(answer, "assistant"))[0].get("content") is not answer
+    ):
+        return completed(as_turns(question, "user"), turns)
     questions, answers = (value if isinstance(value, list) else [value] for value in (question, answer))
     if len(questions) != len(answers):
         raise malformed(f"{len(answers)} answers to {len(questions)} question(s). Keep one answer for each")

@@ -1,0 +1,98 @@
+"""A turn's content, in the shapes of OpenAI, Anthropic, Bedrock, Gemini and Qwen-VL, to text with tags."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from vlmprep.core.conversation import tags_as_text
+from vlmprep.sources.containers.record import describe, malformed
+from vlmprep.sources.mapping.layouts.layout import is_blank
+from vlmprep.sources.mapping.media_columns import looks_like
+
+MediaParts = dict[str, list[dict[str, Any]]]
+"""The parts that were turned into tags, by kind and in order."""
+
+_KINDS = {
+    **dict.fromkeys(("text", "input_text", "output_text"), "text"),
+    **dict.fromkeys(("image", "image_url", "input_image"), "image"),
+    **dict.fromkeys(("video", "video_url", "input_video"), "video"),
+    **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), "file"),
+    **dict.fromkeys(("reasoning", "thinking", "reasoningContent", "reasoningText"), "reasoning"),
+    **dict.fromkeys(("tool_use", "tool_call", "toolUse", "functionCall", "function_call"), "call"),
+    **dict.fromkeys(("tool_result", "toolResult", "functionResponse", "function_response"), "result"),
+}
+_MARKED_MEDIUM = re.compile(
+    r"<(img|image|video)>\s*([^<>\n]+?)\s*</\1>|<\|vision_start\|>(?:<\|(image|video)_pad\|>|([^<>\n]+))<\|vision_end\|>"
+    r"""|<img\s(?:[^<>]*\s)?src=["'](data:image/[^"']+)["'][^<>]*>"""
+)
+
+
+def may_mark_media(text: str) -> bool:
+    return "<" in text and any(sign in text for sign in ("<img", "</image>", "</video>", "<|vision_start|>"))
+
+
+@dataclass
+class Content:
+    """Collects what the parts of one turn hold besides text."""
+
+    media: MediaParts
+    shows_media: bool
+    reasoning: list[str] = field(default_factory=list)
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    has_results: bool = False
+
+    def text_of(self, content: Any) -> str:
+        if isinstance(content, str):
+            is_marked = self.shows_media and may_mark_media(content)
+            return _MARKED_MEDIUM.sub(self._tag_for, content) if is_marked else content
+        if is_blank(content):
+            return ""
+        if isinstance(content, int | float):
+            return str(content)
+        if isinstance(content, list) and not any(isinstance(part, list) for part in content):
+            return "".join(map(self.text_of, content))
+        if not isinstance(content, dict):
+            raise malformed(f"a turn's content is {describe(content)}, not text or a list of parts")
+        return self._part(content)
+
+    def _tag_for(self, match: re.Match[str]) -> str:
+        """For a path inside the text. Anything else between such markers is text."""
+        place = match[2] or match[4] or match[5]
+        kind = match[3] or looks_like(place) or ("image" if match[1] == "img" and " " not in place else None)
+        if kind and place:
+            self.media[kind].append({kind: place})
+        return f"<{kind}>" if kind else match[0]
+
+    def _part(self, part: dict[str, Any]) -> str:
+        stated = part.get("type") or next((name for name in _KINDS if part.get(name) is not None), None)
+        kind, inner = _KINDS.get(str(stated)), part.get(str(stated))
+        inner = inner if isinstance(inner, dict) else part
+        if kind == "file":
+            kind = str(inner.get("mimeType") or inner.get("mime_type")).partition("/")[0]
+        if kind in ("image", "video"):
+            self.media[kind].append(part)
+            return f"<{kind}>"
+        if kind == "reasoning" or part.get("thought") is True:
+            inner = inner.get("reasoningText") or inner
+            self.reasoning.append(
+                str(inner.get("text") or inner.get(str(stated)) or inner.get("value") or "")
+            )
+        elif kind == "call":
+            arguments: Any = next(
+                (inner[name] for name in ("input", "args", "arguments") if name in inner), {}
+            )
+            function = inner.get("function") or {"name": inner.get("name"), "arguments": arguments}
+            self.calls.append({"type": "function", "function": function})
+        elif kind == "result":
+            between, self.has_results = "\n" * self.has_results, True
+            if (response := inner.get("response")) is not None:
+                return between + tags_as_text(json.dumps(response, ensure_ascii=False, default=str))
+            return between + self.text_of(inner.get("content"))
+        elif kind != "text":
+            raise malformed(f"a content part has the type {kind or stated!r}, which can't be stored")
+        elif isinstance(text := part.get("text") or part.get("value") or "", str):
+            return self.text_of(text)
+        else:
+            raise malformed(f"a text part holds {describe(text)}")
+        return ""

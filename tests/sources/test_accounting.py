@@ -1,0 +1,355 @@
+"""Every column is accounted for: a row is read as it was meant, or the job stops and names the flag."""
+
+import base64
+import json
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.factories.energon import chat
+from tests.factories.images import jpeg
+from tests.factories.sources import write_files, write_jsonl
+from tests.factories.videos import clip
+from tests.support import by_id, cli, reasons, stored
+from vlmprep import UsageError, api
+
+A, B = jpeg(seed=0), jpeg(seed=1)
+A64 = base64.b64encode(A).decode()
+ASKED = {"question": "Colour?", "answer": "Red."}
+TEXT = {"type": "text", "text": "Colour?"}
+
+
+@pytest.fixture
+def convert(prepare, source, out):
+    write_files(source, {"a.jpg": A, "b.jpg": B, "wall_000042.jpg": A, "v17.mp4": clip(20, rate=2)})
+
+    def run(*rows, name="train.jsonl", **options):
+        file = source / name
+        file.write_text(rows[0]) if isinstance(rows[0], str) else write_jsonl(file, rows)
+        prepare(file, overwrite=True, **options)
+        return list(stored(out).values())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("row", "question", "images"),
+    [
+        (
+            {"messages": chat("1: <img>b.jpg</img> 2: <img>a.jpg</img>", "Red.")},
+            "1: <image> 2: <image>",
+            [B, A],
+        ),
+        ({"messages": chat("Colour? <|vision_start|>a.jpg<|vision_end|>", "Red.")}, "Colour? <image>", [A]),
+        ({"messages": chat("<image>a.jpg</image>Colour?", "Red.")}, "<image>Colour?", [A]),
+        ({"messages": chat("What is <img>some text</img>?", "HTML.")}, "What is <img>some text</img>?", []),
+        (
+            {"messages": [chat("Colour?")[0] | {"shots": ["a.jpg"]}, chat("", "Red.")[1]]},
+            "<image>Colour?",
+            [A],
+        ),
+        (
+            {"image": {"<l>": "a.jpg", "<r>": "b.jpg"}, "messages": chat("<r> or <l>, or <r>?", "Both.")},
+            "<image> or <image>, or image 1?",
+            [B, A],
+        ),
+        (ASKED | {"image": A64}, "<image>Colour?", [A]),
+        (ASKED | {"img_id": "a"}, "<image>Colour?", [A]),
+        (
+            {"messages": chat([{"type": "image", "source": {"type": "base64", "data": A64}}, TEXT], "Red.")},
+            "<image>Colour?",
+            [A],
+        ),
+        (
+            {"messages": chat([{"image": {"format": "jpeg", "source": {"bytes": A64}}}, TEXT], "Red.")},
+            "<image>Colour?",
+            [A],
+        ),
+        (
+            {
+                "contents": [
+                    {
+                        "role": "user",
+                        "parts": [
+                            {"inlineData": {"mimeType": "image/jpeg", "data": A64}},
+                            {"text": "Colour?"},
+                        ],
+                    },
+                    {"role": "model", "parts": [{"text": "Red."}]},
+                ]
+            },
+            "<image>Colour?",
+            [A],
+        ),
+        (
+            ASKED | {"image": "a.jpg", "coco_url": "http://example.org/9.jpg", "source": "x", "score": 0.3},
+            "<image>Colour?",
+            [A],
+        ),
+        (ASKED | {"source": "https://example.org/wiki", "difficulty": 0}, "Colour?", []),
+    ],
+)
+def test_media_are_found_where_people_put_them(convert, row, question, images):
+    (sample,) = convert(row)
+    assert (sample["json"][0]["content"], sample["jpgs"]) == (question, images)
+
+
+@pytest.mark.parametrize(
+    ("row", "message", "flags", "media"),
+    [
+        (
+            ASKED | {"image_id": 42},
+            "--image-template",
+            {"image_template": "wall_{{ '%06d' % image_id }}.jpg"},
+            1,
+        ),
+        (
+            ASKED | {"url": "https://example.org/photo?id=7"},
+            "--ignore-column url",
+            {"ignore_column": "url"},
+            0,
+        ),
+        (ASKED | {"doc": {"file": "a.pdf"}}, "doc holds a document", {"ignore_column": "doc"}, 0),
+        (ASKED | {"image": "a.jpg", "speech": "q.wav"}, "speech holds audio", {"ignore_column": "speech"}, 1),
+        (
+            ASKED | {"image": "a.jpg", "after": "b.jpg"},
+            "--image-column",
+            {"image_column": ["image", "after"]},
+            2,
+        ),
+        (
+            {"id": 17, "question": "What is in the video?", "answer": "Digits."},
+            "--video-template",
+            {"video_template": "v{{ id }}.mp4"},
+            1,
+        ),
+        (
+            {"question": "Define the image plane.", "answer": "A plane."},
+            "--text-only",
+            {"text_only": True},
+            0,
+        ),
+        (
+            {"image": "a.jpg", "caption": "It is blue.", "label": 0},
+            "--ignore-column label",
+            {"ignore_column": "label"},
+            1,
+        ),
+        (
+            {"image": "a.jpg", "text": "Is it red?", "label": "yes"},
+            "--question-column",
+            {"question_column": "text"},
+            1,
+        ),
+        (
+            ASKED | {"image": "a.jpg", "loss_weight": 0.5},
+            "--ignore-column loss_weight",
+            {"ignore_column": "loss_weight"},
+            1,
+        ),
+        (
+            {"messages": [*chat("Q"), chat("", "A")[1] | {"weight": 0.5}]},
+            "--ignore-column weight",
+            {"ignore_column": "weight"},
+            0,
+        ),
+    ],
+)
+def test_an_unclear_row_stops_the_job_and_its_flag_settles_it(convert, row, message, flags, media):
+    with pytest.raises(UsageError, match=message):
+        convert(row)
+    (sample,) = convert(row, **flags)
+    assert len(sample["jpgs"]) + len(sample["videos"]) == media
+
+
+def test_an_unclear_row_after_the_first_ones_is_a_reject(convert, out):
+    convert(*[ASKED] * 150, ASKED | {"id": "late", "scan": "a.pdf"})
+    assert reasons(out) == {"late": "malformed_row"}
+
+
+def test_text_alone_is_never_a_caption(convert, out):
+    with pytest.raises(UsageError, match="would be captions"):
+        convert({"text": "Walls are often painted."})
+    convert({"text": "A wall.", "image": "a.jpg"}, {"id": "blind", "text": "A door."})
+    assert reasons(out) == {"blind": "missing_media"}
+
+
+def test_a_span_cuts_its_clip_unless_the_text_states_it(convert):
+    row = {"video_id": "v17", "question": "When?", "answer": "From 4.0 to 6.0 seconds.", "start": 4, "end": 6}
+    with pytest.raises(UsageError, match="--ignore-column start --ignore-column end"):
+        convert(row)
+    samples = convert(row | {"answer": "Now."}) + convert(row, ignore_column=["start", "end"])
+    assert [sample["meta.json"]["videos"][0]["duration"] for sample in samples] == [2, 10]
+
+
+TALK = chat("Colour?", "Blue.", "Look again.", "Red.")
+
+
+def marked(**mark):
+    return {"messages": [TALK[0], TALK[1] | mark, *TALK[2:]]}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        *(marked(loss=False), marked(weight=0), marked(loss_scale=0.0), marked(step_loss_mask=0)),
+        *(marked(masked=True), marked(train="false")),
+        {"messages": TALK, "loss_mask": [0, 1]},
+        {"prompt": TALK[:3], "completion": TALK[3:]},
+        {"messages": TALK[:3], "chosen": TALK[3], "rejected": TALK[1]},
+        {"prompt": "Colour?", "chosen": TALK, "rejected": TALK[:2]},
+    ],
+)
+def test_an_answer_that_is_only_context_is_stored_masked(convert, row):
+    assert convert(row)[0]["json"] == marked(loss=False)["messages"]
+
+
+@pytest.mark.parametrize(("column", "wanted"), [("label", True), ("is_correct", 1), ("hallucinated", False)])
+def test_an_answer_with_an_unwanted_label_is_filtered(prepare, out, column, wanted):
+    rows = [
+        {"messages": chat("Q", text), column: value}
+        for text, value in (("Blue.", type(wanted)(not wanted)), ("Red.", wanted))
+    ]
+    assert prepare(rows)["filtered"] == 1
+    assert [sample["json"][1]["content"] for sample in stored(out).values()] == ["Red."]
+
+
+def test_a_class_is_called_by_its_name(prepare, source, out):
+    features = datasets.Features(
+        question=datasets.Value("string"), label=datasets.ClassLabel(names=["blue", "green"])
+    )
+    datasets.Dataset.from_list([{"question": "Colour?", "label": 1}], features).to_parquet(
+        source / "a.parquet"
+    )
+    for options, answer in (({}, "green"), ({"answer_template": "It is {{ label }}."}, "It is green.")):
+        prepare(overwrite=True, **options)
+        assert by_id(out)[None]["json"][1]["content"] == answer
+
+
+@pytest.mark.parametrize(
+    ("columns", "flags"),
+    [
+        ({"A": "green", "B": "red", "answer": "B"}, {}),
+        ({"offers": ["green", "red"], "pick": 1}, {"choices_column": "offers", "answer_column": "pick"}),
+    ],
+)
+def test_the_question_keeps_its_options(convert, columns, flags):
+    (sample,) = convert({"question": "Colour?"} | columns, **flags)
+    assert sample["json"] == chat("Colour?\nA. green\nB. red", "B. red")
+
+
+def test_calls_reasoning_and_a_system_prompt_in_parts_are_kept(convert):
+    calls = [{"role": "tool_call", "content": json.dumps({"name": name})} for name in ("left", "right")]
+    answer = [{"type": "reasoning", "text": "It is warm."}, {"type": "text", "text": "Red."}]
+    turns = [*chat("Look."), *calls, {"role": "tool", "content": "red"}, chat("", answer)[1]]
+    (sample,) = convert({"messages": turns, "system": [{"type": "text", "text": "Be brief."}]})
+    system, _, calling, _, last = sample["json"]
+    assert system == {"role": "system", "content": "Be brief."} and "It is warm." in json.dumps(last)
+    assert [call["function"]["name"] for call in calling["tool_calls"]] == ["left", "right"]
+
+
+ROWS = [ASKED | {"image": "a.jpg"}, ASKED | {"image": "b.jpg"}]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "whole",
+    [
+        {"info": {"year": 2024}, "licenses": [{"name": "x"}], "annotations": ROWS},
+        {"x": ROWS[0], "y": ROWS[1]},
+        {"version": 1, "database": {"x": ROWS[0], "y": ROWS[1]}},
+        {"a.jpg": "A wall.", "b.jpg": ["A door."]},
+        {
+            "annotations": [ASKED | {"image_id": n} for n in (1, 2)],
+            "images": [{"id": 2, "file_name": "b.jpg"}, {"id": 1, "file_name": "a.jpg"}],
+        },
+    ],
+)
+def test_rows_inside_one_object(convert, monkeypatch, whole, indent):
+    monkeypatch.setattr("vlmprep.sources.containers.json_values.BLOCK", 7)
+    assert [sample["jpgs"] for sample in convert(json.dumps(whole, indent=indent), name="all.json")] == [
+        [A],
+        [B],
+    ]
+
+
+def test_quote_marks_in_a_plain_tsv_are_text_and_a_writers_quoting_is_not(convert):
+    answers = ['"It was a dark night', "Red", '27"', '"Open" is on the door']
+    plain = convert("question\tanswer\n" + "".join(f"Q\t{each}\n" for each in answers), name="a.tsv")
+    quoted = convert('question\tanswer\nQ\t"Two\nlines"\nQ\t"27"""\n', name="a.tsv")
+    assert [sample["json"][1]["content"] for sample in plain + quoted] == [*answers, "Two\nlines", '27"']
+
+
+@pytest.mark.parametrize("name", ["rows.bin", "rows.json"])
+def test_parquet_under_another_name(prepare, source, name):
+    pq.write_table(pa.Table.from_pylist([ASKED]), source / name)
+    assert prepare(source / name)["written"]["train"] == 1
+
+
+def test_a_blank_question_is_a_reject(convert, out):
+    convert(ROWS[0], ROWS[0] | {"id": "blank", "question": " "})
+    assert reasons(out) == {"blank": "empty_question"}
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("wall_train/test", "test"),
+        ("paint_tests/train", "train"),
+        ("paint_tests/rows", "train"),
+        ("train/val/rows", "val"),
+    ],
+)
+def test_the_split_word_nearest_to_the_file_decides(prepare, source, name, split):
+    write_files(source, {f"{name}.jsonl": json.dumps(ASKED)})
+    assert prepare()["written"][split] == 1
+
+
+@pytest.mark.parametrize("subset", [None, "all"])
+def test_overlapping_configs_keep_a_file_held_out(prepare, source, subset):
+    files = [{"split": "train", "path": "a.jsonl"}, {"split": "test", "path": "b.jsonl"}]
+    card = {
+        "configs": [
+            {"config_name": "all", "data_files": "*.jsonl"},
+            {"config_name": "default", "data_files": files},
+        ]
+    }
+    write_files(
+        source,
+        {
+            "README.md": f"---\n{json.dumps(card)}\n---",
+            **dict.fromkeys(["a.jsonl", "b.jsonl"], json.dumps(ASKED)),
+        },
+    )
+    assert prepare(subset=subset)["written"] == {"train": 1, "val": 0, "test": 1}
+
+
+def test_repeat_time_is_honoured(prepare, source, out):
+    entries = {
+        name: {"annotation": f"{name}.jsonl", "repeat_time": n} for name, n in (("twice", 2), ("half", 0.5))
+    }
+    write_files(source, {"meta.json": json.dumps(entries)})
+    for name in entries:
+        write_jsonl(source / f"{name}.jsonl", [ASKED] * 100)
+    summary, subsets = prepare(source / "meta.json"), api.stats(out)["subsets"]
+    assert (subsets["twice"]["samples"], summary["added"]) == (200, 100) and 35 < subsets["half"][
+        "samples"
+    ] < 65
+
+
+def test_a_sample_leads_back_to_its_row_and_its_kept_columns(convert, source, out, model, tmp_path):
+    convert(
+        *(ROWS[0] | {"id": n, "licence": name} for n, name in enumerate(["mit", "none"])),
+        keep_column="licence",
+    )
+    api.curate(out, tmp_path / "free", where="licence == 'mit'", num_workers=1)
+    api.stats(tmp_path / "free", per_sample=tmp_path / "samples.jsonl")
+    traced = {"id": "0", "source_file": "train.jsonl", "source_row": 0, "licence": "mit"}
+    assert json.loads((tmp_path / "samples.jsonl").read_text()).items() >= traced.items()
+    assert "From train.jsonl, row 1.\nlicence: 'none'" in cli("show", out, "--id", 1).stdout
+
+    said = cli("prepare", source / "train.jsonl", "--output-dir", out, "--model", model, "--dry-run").stdout
+    uses = [line.split() for line in said.splitlines()]
+    assert all(use in uses for use in (["image", "media"], ["answer", "text"], ["licence", "irrelevant"]))
