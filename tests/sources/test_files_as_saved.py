@@ -151,7 +151,7 @@ def test_an_array_reads_as_json_does_wherever_its_blocks_end(
     path = tmp_path_factory.getbasetemp() / "array.json"
     path.write_text(json.dumps(rows, indent=indent, ensure_ascii=ascii_only))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_rows, "_BLOCK", block)
+        patch.setattr("vlmprep.sources.containers.json_values.BLOCK", block)
         assert [json.loads(record.content) for record in json_rows.read_json(path)] == rows
 
 
@@ -235,7 +235,7 @@ def test_any_row_is_read_or_refused_and_never_crashes(columns, layout):
 
 
 def test_a_question_under_an_unknown_field_is_a_reject_and_not_an_empty_question(source, out, prepare):
-    turns = [{"role": "user", "text": "What?"}, {"role": "assistant", "content": "A cat."}]
+    turns = [{"role": "user", "says": "What?"}, {"role": "assistant", "content": "A cat."}]
     prepare(write_jsonl(source / "rows.jsonl", [row("good"), {"id": "odd", "messages": turns}]))
     assert reasons(out) == {"odd": "malformed_row"}
-    assert "role, text" in rejects(out)[0]["detail"]
+    assert "role, says" in rejects(out)[0]["detail"]

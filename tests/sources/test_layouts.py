@@ -254,10 +254,10 @@ def test_a_dry_run_shows_what_would_happen_and_writes_nothing(source, out, model
 
 
 def test_columns_that_are_not_used_are_named(source, out, model):
-    columns = {"id": 1, "question": "Q", "a": "x", "b": "y", "answer": "B", "system": "S", "split": "test"}
+    columns = {"id": 1, "question": "Q", "by": "x", "at": "y", "answer": "B", "system": "S", "split": "test"}
     rows = write_jsonl(source / "rows.jsonl", [columns | {"empty": None}])
     said = cli("prepare", rows, "--output-dir", out, "--model", model).stderr
-    assert "not stored: a, b, split. To put each row in the split that it names, add --split-column" in said
+    assert "not stored: by, at, split. To put each row in the split that it names, add --split-column" in said
 
 
 def test_a_column_names_each_rows_split(source, prepare):
@@ -282,17 +282,17 @@ def test_text_beside_an_answer_is_not_taken_for_a_caption(source, prepare):
 def test_a_row_whose_image_is_in_an_unread_column_is_not_kept_as_text(source, out, prepare):
     write_files(source, {"a.jpg": IMAGE})
     write_jsonl(source / "rows.jsonl", [row("usual", image="a.jpg"), row("odd", img="a.jpg"), row("text")])
-    prepare()
-    assert reasons(out) == {"odd": "malformed_row"}
-    prepare(image_column=["image", "img"], overwrite=True)
+    with pytest.raises(UsageError, match=r"img holds .* --image-column"):
+        prepare()
+    prepare(image_column=["image", "img"])
     assert [len(sample["jpgs"]) for sample in stored(out).values()] == [1, 1, 0]
 
 
-def test_an_answer_that_is_not_to_be_trained_on_is_a_reject(source, out, prepare):
+def test_a_row_whose_only_answer_is_masked_is_a_reject(source, out, prepare):
     marks = {"loss": {"loss": False}, "weight": {"weight": 0}, "one": {"weight": 1}, "null": {"loss": None}}
     rows = [{"id": id, "messages": [asked(), ANSWER | mark]} for id, mark in marks.items()]
     prepare(write_jsonl(source / "rows.jsonl", rows))
-    assert reasons(out) == {"loss": "malformed_row", "weight": "malformed_row"}
+    assert reasons(out) == {"loss": "no_answer", "weight": "no_answer"}
 
 
 def test_an_eval_file_is_held_out(source, prepare):

@@ -67,7 +67,7 @@ SHAPES = {
     "TextCaps": (
         "data/train.parquet",
         [ASKED | {"caption_str": ["A sign.", "Words."]}],
-        [["<image>Describe the image.", "A sign."], ["<image>Describe the image.", "Words."]],
+        [["<image>What?", "A sign."], ["<image>What?", "Words."]],
     ),
     "COCO captions": (
         "data/val.parquet",

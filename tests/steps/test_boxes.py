@@ -86,7 +86,34 @@ def test_forms_and_faults(prepare, out):
     assert reasons(out) == bad | {"two": "unfilled_placeholder"}
 
 
-@pytest.mark.parametrize("box, noticed", [([1135, 114, 1916, 672], 1), ([135, 114, 916, 672], 0)])
-def test_pixel_boxes_in_the_text_get_a_notice(prepare, box, noticed):
-    summary = prepare([row("a", "<image>Find it.", str(box), images=[jpeg(2000, 1500)])])
-    assert summary["repaired"] == summary["repairs_by_kind"].get("pixel_boxes_may_be_stale", 0) == noticed
+def spelled(id, size, box, orientation=1):
+    return row(id, "<image>Find it.", str(list(box)), images=[drawn(size, box, orientation)])
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_pixel_boxes_in_the_text_follow_their_picture(prepare, out, orientation):
+    summary = prepare([spelled("a", (2000, 1500), (1135, 114, 1916, 672), orientation)])
+    assert summary["repairs_by_kind"]["boxes_moved"] == 1
+    assert numbers(by_id(out)["a"]) == pytest.approx(dark_part(by_id(out)["a"]) * 1000, abs=1)
+
+
+def test_boxes_that_may_be_thousandths_are_left_unless_the_flag_says_pixels(prepare, out):
+    rows = [spelled("a", (2000, 1500), (200, 150, 1000, 750))]
+    for units, expected in ((None, [200, 150, 1000, 750]), ("pixels", [100, 100, 500, 500])):
+        prepare(rows, box_units=units, overwrite=True)
+        assert numbers(by_id(out)["a"]) == expected
+
+
+def test_boxes_that_cannot_follow_are_rejected(prepare, out):
+    two = spelled("two", (2000, 1500), (1135, 114, 1916, 672))
+    two["images"].append(jpeg(1990, 900))
+    unclear = spelled("unclear", (800, 600), (10, 20, 300, 400), 6)
+    prepare([two, unclear, row("plain")])
+    assert reasons(out) == {"two": "bad_box", "unclear": "bad_box"}
+
+
+def test_curate_moves_the_boxes_of_a_picture_that_it_shrinks(prepare, out, tmp_path):
+    prepare([spelled("a", (2000, 1500), (1135, 114, 1916, 672))], box_units="none")
+    api.curate(out, tmp_path / "small", seq_length=512, over_budget="fit", num_workers=1)
+    (sample,) = by_id(tmp_path / "small").values()
+    assert numbers(sample) == pytest.approx(dark_part(sample) * 1000, abs=3)

@@ -31,7 +31,7 @@ def rows(source):
             {"truncated": 1, "dropped": 3, "skipped": 1},
             {"answer_beyond_length": 3, "too_many_images": 1},
         ),
-        (None, {"truncated": 1, "fitted": 2, "skipped": 2}, {"answer_beyond_length": 2, "images_shrunk": 2}),
+        (None, {"truncated": 1, "fitted": 3, "skipped": 1}, {"answer_beyond_length": 1, "images_shrunk": 3}),
     ],
 )
 def test_keep_writes_everything_and_says_what_will_be_lost(prepare, encoder, verdicts, causes):
@@ -40,7 +40,9 @@ def test_keep_writes_everything_and_says_what_will_be_lost(prepare, encoder, ver
     assert {cause["code"]: cause["samples"] for cause in summary["causes"]} == causes | {"text_cut": 1}
 
 
-@pytest.mark.parametrize(("encoder", "kept"), [("recipe", ["fine"]), (None, ["fine", "large", "many"])])
+@pytest.mark.parametrize(
+    ("encoder", "kept"), [("recipe", ["fine"]), (None, ["fine", "large", "boxed", "many"])]
+)
 def test_drop_rejects_it(out, prepare, encoder, kept):
     prepare(seq_length=1024, over_budget="drop", encoder=encoder)
     assert list(by_id(out)) == kept and set(reasons(out).values()) == {"over_budget"}
@@ -48,14 +50,16 @@ def test_drop_rejects_it(out, prepare, encoder, kept):
 
 def test_fit_saves_what_it_can_and_records_how(out, prepare):
     summary, samples = prepare(seq_length=1024, over_budget="fit", encoder="recipe"), by_id(out)
-    assert reasons(out) == {"hopeless": "over_budget", "boxed": "over_budget"}
-    assert (summary["verdicts"]["ok"], summary["verdicts"]["fitted"]) == (3, 1)
+    assert reasons(out) == {"hopeless": "over_budget"}
+    assert (summary["verdicts"]["ok"], summary["verdicts"]["fitted"]) == (3, 2)
     assert {id: sample["meta.json"]["repairs"] for id, sample in samples.items()} == {
         "fine": ["tags_prepended"],
         "large": ["images_shrunk"],
+        "boxed": ["boxes_moved", "images_shrunk"],
         "wordy": ["turns_removed"],
         "many": ["turns_removed"],
     }
+    assert samples["boxed"]["json"][1]["content"] == "At [8, 21, 938, 938]."  # Thousandths of 1280x960.
     width, height = decode(samples["large"]["jpgs"][0]).size
     assert 400_000 < width * height < 540_000  # As large as fits.
     assert (samples["many"]["json"], len(samples["many"]["jpgs"])) == (chat("<image>Q1", "A1"), 1)

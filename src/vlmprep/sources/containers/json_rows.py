@@ -26,7 +26,8 @@ def _form_of(path: Path) -> str:
     if head.startswith("{") and (first.rstrip().endswith("[") or (is_json and not rest)):
         return "object"
     # A printed object spans lines. Where one fits on a line, a bad line costs only itself.
-    return "lines" if _OBJECT_ON_A_LINE.search(head) or not (is_json or head.startswith("{\n")) else "object"
+    may_span_lines = bool(head) and (is_json or head.startswith("{\n"))
+    return "object" if may_span_lines and not _OBJECT_ON_A_LINE.search(head) else "lines"
 
 
 def read_json(path: Path) -> Iterator[Record]:

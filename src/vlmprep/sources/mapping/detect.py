@@ -126,6 +126,8 @@ def _named_text(options: ReadingOptions, columns: list[str]) -> tuple[str, list[
         answer := answer or next((name for name in ANSWER_COLUMNS if name in columns), None)
     ):
         raise UsageError("--question-column needs --answer-column.")
+    if "question" in columns and options.caption_column not in (None, "question"):
+        answer = options.caption_column
     if answer and not (question or options.prompt):
         question = next(
             (name for name in _ASKING_COLUMNS if name in columns and name != answer.lower()), None

@@ -59,7 +59,9 @@ def settle_task(file: str, reading: Reading, rows: list[Columns], options: Readi
             f"--keep-column {min(clash)} is a name that vlmprep's reports use. Rename it with --map."
         )
     cases = _cases(file, reading, rows)
-    spare = [name for name, use in reading.column_uses(rows).items() if use in ("irrelevant", "kept")]
+    spare = [
+        name for name, use in reading.column_uses(rows).items() if use in ("irrelevant", "kept", "label")
+    ]
     reading = _with_choices(file, reading, rows, cases, options)
     for name in (name for name in spare if name != reading.task.context_column):
         if name in _CONTEXT_COLUMNS and _mostly([_needs_context(case, name) for case in cases], 0.2):
