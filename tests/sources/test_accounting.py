@@ -55,6 +55,12 @@ def convert(prepare, source, out):
             "<image> or <image>, or image 1?",
             [B, A],
         ),
+        ({"image": "a.jpg", "messages": chat("Colour of <ImageHere>?", "Red.")}, "Colour of <image>?", [A]),
+        (
+            {"messages": chat([{"image": "a.jpg"}, {"text": "<IMG_CONTEXT>\nColour?"}], "Red.")},
+            "<image>\nColour?",
+            [A],
+        ),
         (ASKED | {"image": A64}, "<image>Colour?", [A]),
         (ASKED | {"img_id": "a"}, "<image>Colour?", [A]),
         (
@@ -144,6 +150,34 @@ def test_media_are_found_where_people_put_them(convert, row, question, images):
             1,
         ),
         (
+            ASKED | {"image": "https://example.org/x/a.jpg"},
+            "--strip-prefix https://example.org/x/,",
+            {"strip_prefix": "https://example.org/x/"},
+            1,
+        ),
+        (ASKED | {"video": "/home/x/v17.mp4"}, "--strip-prefix /home/x/,", {"strip_prefix": "/home/x"}, 1),
+        (ASKED | {"answer": [[32, 78]]}, "--answer-template", {"answer_template": "{{ answer }}"}, 0),
+        (ASKED | {"table": "x | y"}, "column table", {"ignore_column": "table"}, 0),
+        (ASKED | {"contexts": ["Walls are red. " * 20]}, "column contexts", {"ignore_column": "contexts"}, 0),
+        (
+            {"image": "a.jpg", "text": "A button.", "abs_position": "<1, 2, 30, 40>"},
+            "column abs_position",
+            {"ignore_column": "abs_position"},
+            1,
+        ),
+        (
+            {"video": "v17.mp4", "caption": "It stops.", "timestamps": [[1, 2]]},
+            "column timestamps",
+            {"ignore_column": "timestamps"},
+            1,
+        ),
+        (
+            {"image": "a.jpg", "query": "walls", "sentence": "It is red.", "label": "True"},
+            "column sentence",
+            {"question_column": "sentence"},
+            1,
+        ),
+        (
             ASKED | {"image": "a.jpg", "loss_weight": 0.5},
             "--ignore-column loss_weight",
             {"ignore_column": "loss_weight"},
@@ -162,6 +196,24 @@ def test_an_unclear_row_stops_the_job_and_its_flag_settles_it(convert, row, mess
         convert(row)
     (sample,) = convert(row, **flags)
     assert len(sample["jpgs"]) + len(sample["videos"]) == media
+
+
+def test_a_caption_of_a_pair_needs_its_question(convert):
+    row, pair = {"old": "a.jpg", "new": "b.jpg", "caption": "It is darker."}, ["old", "new"]
+    with pytest.raises(UsageError, match="--prompt"):
+        convert(row, image_column=pair)
+    assert convert(row, image_column=pair, prompt="What changed?")[0]["jpgs"] == [A, B]
+
+
+def test_a_table_that_is_called_txt(convert):
+    (sample,) = convert("image,caption\na.jpg,A wall.\n", name="captions.txt")
+    assert sample["json"] == chat("<image>Describe the image.", "A wall.")
+
+
+@pytest.mark.parametrize(("name", "written"), [("rows.jsonl", (1, 0, 1)), ("val.jsonl", (0, 2, 0))])
+def test_a_row_that_says_test_is_never_trained_on(prepare, source, name, written):
+    write_jsonl(source / name, [ASKED | {"split": "train"}, ASKED | {"split": "test"}])
+    assert tuple(prepare()["written"].values()) == written
 
 
 def test_an_unclear_row_after_the_first_ones_is_a_reject(convert, out):

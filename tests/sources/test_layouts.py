@@ -257,7 +257,7 @@ def test_columns_that_are_not_used_are_named(source, out, model):
     columns = {"id": 1, "question": "Q", "by": "x", "at": "y", "answer": "B", "system": "S", "split": "test"}
     rows = write_jsonl(source / "rows.jsonl", [columns | {"empty": None}])
     said = cli("prepare", rows, "--output-dir", out, "--model", model).stderr
-    assert "not stored: by, at, split. To put each row in the split that it names, add --split-column" in said
+    assert "not stored: by, at." in said
 
 
 def test_a_column_names_each_rows_split(source, prepare):

@@ -87,6 +87,9 @@ class LayoutOptions(Options):
     prompt: str | None = option(None, "The question for captions.", shown="Describe the image, or the video")
     image_column: Sequence[str] = option((), "A column with images. Repeatable.")
     video_column: Sequence[str] = option((), "A column with clips or frames. Repeatable.")
+    strip_prefix: Sequence[str] = option(
+        (), "A start of the rows' paths or URLs that stands for the media root. Repeatable.", metavar="PREFIX"
+    )
     split_column: str | None = option(
         None, "The column that names each row's split.", shown="the split of the row's file"
     )

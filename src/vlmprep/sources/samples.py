@@ -19,7 +19,8 @@ from vlmprep.sources.survey import Survey
 
 
 def split_of(file: SourceFile, row: Row, options: ConversionOptions) -> str:
-    return split_called(row.split, tuple(options.map_split)) if row.split else file.split
+    name = row.split or (row.split_hint if file.split == "train" else None)
+    return split_called(name, tuple(options.map_split)) if name else file.split
 
 
 def _separate_animations(clip: Clip, store: MediaStore) -> list[Clip]:

@@ -42,7 +42,7 @@ def check_video_is_trainable(survey: Survey, target: Target) -> None:
 
 def check_first_rows(survey: Survey, settings: ConversionSettings) -> None:
     faults: list[tuple[str, BadRow | None, MediaPlaces]] = []
-    found, stores = False, MediaStores(Spill(Path))
+    found, prefix, stores = False, None, MediaStores(Spill(Path))
     for file, row in survey.first_rows():
         store = stores[survey.places[file.places_of(split_of(file, row, settings))]]
         if settings.source_fps is None:
@@ -52,11 +52,17 @@ def check_first_rows(survey: Survey, settings: ConversionSettings) -> None:
                 found = found or isinstance(reference, bytes) or store.has(store.path_of(reference))
             except BadRow as fault:
                 faults.append((str(reference), fault, store.places))
+                prefix = prefix or _prefix_before_copy(str(reference), store)
             else:
                 if not store.places.streamed:  # Only streaming would tell.
                     faults.append((str(reference), None, store.places))
     if found:
         return
+    if prefix:
+        raise UsageError(
+            f"The rows name media outside the media roots, such as {faults[0][0]}. To use the copies that "
+            f"are inside, add --strip-prefix {shlex.quote(prefix)}, or give --image-template."
+        )
     if missing := [fault for fault in faults if fault[1] is None]:
         path, _, places = missing[0]
         raise UsageError(
@@ -66,6 +72,14 @@ def check_first_rows(survey: Survey, settings: ConversionSettings) -> None:
     outside = [fault for _, fault, _ in faults if fault and fault.reason is Reason.UNSAFE_PATH]
     if len(outside) >= _ENOUGH_TO_BLAME_THE_ROOT:
         raise UsageError(f"The media of the first rows lie outside the media roots: {outside[0].detail}")
+
+
+def _prefix_before_copy(reference: str, store: MediaStore) -> str | None:
+    for cut in (at for at, letter in enumerate(reference, 1) if letter == "/"):
+        with suppress(BadRow):
+            if store.has(store.path_of(reference[cut:])):
+                return reference[:cut]
+    return None
 
 
 def _about_ids(survey: Survey, path: str) -> str:
@@ -100,8 +114,8 @@ def _likely_cause(path: str, places: MediaPlaces, preset: Preset) -> str:
             if f"{path}/".startswith(f"{name}/"):
                 return f"{root / name} {cause}. Mount or restore it."
         for name in listing.files:
-            if name.endswith("/" + path):
-                return f"It is under {root}/{name.removesuffix('/' + path)}: give that with --media-root."
+            for form in (form for form in (name, os.path.splitext(name)[0]) if form.endswith("/" + path)):
+                return f"It is under {root}/{form.removesuffix('/' + path)}: give that with --media-root."
     # Annotations often have a folder of their own, beside that of the media.
     for above in path_of(places.base or places.roots[0]).parents[:2]:
         with suppress(OSError, ValueError, StorageError):  # They may be another's.

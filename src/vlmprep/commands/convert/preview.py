@@ -86,8 +86,6 @@ def describe_layout(group: dict[str, Any]) -> str:
     unused = group["unused_columns"]
     notes = f"\nThese columns are not used, and not stored: {', '.join(unused)}." if unused else ""
     notes = "".join(f"\n{line}" for line in group["mapping"]) + notes
-    if "split" in unused:
-        notes += " To put each row in the split that it names, add --split-column split."
     return (
         f"Found {files} ({group['container']}): layout {group['layout']}, "
         f"columns {', '.join(group['columns'])}; "

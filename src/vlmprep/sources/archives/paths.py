@@ -40,9 +40,7 @@ def row_path(reference: str, roots: list[str], base: str) -> str:
         # In a bucket, a full path is a URL.
         if inside := next((path[len(root) :] for root in roots if path.startswith(root + "/")), None):
             return row_path(inside.lstrip("/"), roots, base)
-        detail = (
-            f"{path} is a URL, and vlmprep fetches nothing that a row names. Download it, and give its path"
-        )
+        detail = f"{path} is a URL, which vlmprep never fetches. Download it, and give --strip-prefix"
         raise BadRow(Reason.REMOTE_MEDIA, detail)
     path = tidy(path)
     if path.startswith(("/", "../")):

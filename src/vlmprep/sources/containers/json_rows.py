@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
+from vlmprep.core.errors import UsageError
 from vlmprep.core.limits import MAX_ROW_BYTES
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.json_objects import rows_within
@@ -14,14 +15,17 @@ from vlmprep.sources.containers.record import Record, too_large
 from vlmprep.sources.containers.text_files import open_text
 
 _OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t,]*$", re.MULTILINE)
+_NAMES_ON_A_LINE = re.compile(r'\[\s*".*"\s*\]\s*')
 
 
 def _form_of(path: Path) -> str:
     with open_text(path) as file:
         head = file.read(BLOCK).strip()
-    if head.startswith("["):
-        return "array"
     first, _, rest = head.partition("\n")
+    if head.startswith("["):
+        if rest and _NAMES_ON_A_LINE.fullmatch(first):
+            raise UsageError(f"{path} has a list of names, and then lists of values. Save it as CSV.")
+        return "array"
     is_json = ".json" in map(str.lower, path.suffixes)
     if head.startswith("{") and (first.rstrip().endswith("[") or (is_json and not rest)):
         return "object"

@@ -16,7 +16,7 @@ from vlmprep.core.errors import UsageError
 from vlmprep.media.names import is_image_name, is_video_name
 from vlmprep.options.declaring import StrPath
 from vlmprep.options.groups import ReadingOptions
-from vlmprep.sources.containers import container_at, container_of
+from vlmprep.sources.containers import CONTAINERS, container_at, container_of
 from vlmprep.sources.find import selection
 from vlmprep.sources.find.gaps import missing_parts, require_whole, unreadable_parts
 from vlmprep.sources.find.listing import list_folder
@@ -168,6 +168,8 @@ def _matching(source: Source, options: ReadingOptions) -> Located:
     files = [
         selection.row_file(name, container) for name in names if (container := container_at(root / name))
     ]
+    if not files and alone and pattern.lower().endswith(".txt"):  # In a folder, it would be a caption.
+        files = [selection.row_file(names[0], CONTAINERS["csv"])]
     if not files:
         raise UsageError(
             f"{pattern} is not a {FORMATS} file. For media with caption files, give their folder."

@@ -57,6 +57,7 @@ _WEIGHT = re.compile(
     r"(?:\w+_)?loss_(?:mask|weight|scale)s?|(?:sample_|train_)?weights?|(?:turn|train|answer)_masks?"
 )
 _ASKING = re.compile(r"(?:\w+_)?(?:question|query|problem|instruction|prompt)")
+_LOCATING = re.compile(r"(?P<box>box|position|region|coord)|time(?:stamp)?s?$|segments?$|windows?$|spans?$")
 _OF_A_PICTURE = re.compile(
     r"\b(?:th(?:is|e|ese)|given|above) (?:image|picture|photo(?:graph)?|video|clip|screenshot|figure"
     r"|diagram)s?\b(?! of)"
@@ -142,6 +143,11 @@ def require_accounted(spare: Columns, row: Row, is_caption: bool) -> None:
                 f"its column {column} holds {what}, which would not be stored. {use}, or add "
                 f"--ignore-column {column}"
             )
+        if (is_caption and _locates(column, value, row)) or _is_judged(column, value, row):
+            raise UnclearRow(
+                f"its text may be about the column {column}, which would not be stored. Use that with "
+                f"--question-template or --map, or add --ignore-column {column}"
+            )
         if is_caption and isinstance(value, str) and _ASKING.fullmatch(column):
             raise UnclearRow(
                 f"its column {column} may be the question. Give --question-column with --answer-column, or "
@@ -150,6 +156,26 @@ def require_accounted(spare: Columns, row: Row, is_caption: bool) -> None:
 
 
 _HOW_TO_NAME = "Name a picture of it with --image-template or --video-template"
+
+
+def _locates(column: str, value: Any, row: Row) -> bool:
+    """Whether it is one box on the picture, or stretches of the clip."""
+    if not (match := _LOCATING.search(column)):
+        return False
+    count = len(_NUMBER.findall(str(value)))
+    if match["box"]:
+        return count == 4
+    return bool(row.clips) and count >= 2 and isinstance(unstring(value), list)
+
+
+def _is_judged(column: str, value: Any, row: Row) -> bool:
+    """Whether it is the statement that the answer calls true or false, and the question leaves out."""
+    return (
+        column in ("sentence", "statement", "claim", "hypothesis")
+        and bool(row.messages)
+        and row.messages[-1]["content"].lower() in _SWITCH
+        and not any(str(value).strip() in turn["content"] for turn in row.messages)
+    )
 
 
 def _missed_medium(column: str, value: Any, shown: list[Any]) -> str | None:

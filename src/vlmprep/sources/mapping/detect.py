@@ -64,6 +64,7 @@ def detect(file: str, rows: list[Columns], features: dict[str, str], options: Re
         ignored=ignored,
         kept=[name.lower() for name in options.keep_column],
         text_only=options.text_only,
+        prefixes=list(options.strip_prefix),
     )
     return reading if named or options.text_only else _with_ids(reading, rows, others)
 
@@ -159,7 +160,8 @@ def _usual_text(found: str, rows: list[Columns], options: ReadingOptions) -> tup
         readings = _last_resort(rows, present, options) or readings
     if not readings:
         raise NoLayout(
-            f"{found} None of them is a conversation that vlmprep knows. Name it with {_TEXT_FLAGS}."
+            f"{found} None of them is a conversation that vlmprep knows. Name it with {_TEXT_FLAGS}. "
+            "Nested rows need --map, and a CSV file needs a header."
         )
     if not options.layout and readings[0][0] == "caption" and (answers := filled & _ANSWER_COLUMNS):
         raise UsageError(

@@ -15,7 +15,7 @@ from vlmprep.sources.mapping.reading import Reading
 from vlmprep.sources.mapping.row import Row
 from vlmprep.sources.mapping.templates import condition
 
-_CONTEXT_COLUMNS = ("hint", "context", "passage", "paragraph", "article")
+_CONTEXT_COLUMNS = ("hint", "context", "contexts", "passage", "passages", "paragraph", "article", "table")
 _BOX_COLUMNS = ("bbox", "bboxes", "box", "boxes", "bounding_box", "region", "objects")
 _ASKS_OF_OPTIONS = re.compile(r"\bof (the following|these)\b|\b(options|choices)\b", re.IGNORECASE)
 _ASKS_OF_CONTEXT = re.compile(
@@ -78,7 +78,8 @@ def settle_task(file: str, reading: Reading, rows: list[Columns], options: Readi
     ):
         raise UsageError(
             f"The column {reading.text_columns[0]} of {file} seems to hold questions. Give --question-column "
-            f"with --answer-column, such as {spare[-1]}. If they are captions, give --caption-column."
+            f"with --answer-column, such as {'label' if 'label' in spare else spare[-1]}. "
+            "If they are captions, give --caption-column."
         )
     _require_clear(file, reading, rows)
     return reading
@@ -117,7 +118,8 @@ def _cases(file: str, reading: Reading, rows: list[Columns]) -> list[_Case]:
     if 2 * len(several) > len(rows):
         raise UsageError(
             f"The rows of {file} have several answers in {reading.task.answer_column}. Give --answers first, "
-            "--answers majority, or --answers each for a sample with each."
+            "--answers majority, or --answers each for a sample with each. If they are one answer, give "
+            "--answer-template."
         )
     if len(faults) == len(rows) and faults[0].reason is Reason.EXPRESSION_FAILED:
         raise UsageError(f"None of the first rows of {file} can be converted: {faults[0].detail}.")
@@ -199,13 +201,13 @@ def _with_choices(
 
 def _needs_context(case: _Case, column: str) -> bool:
     context = case.columns.get(column)
+    context = " ".join(map(str, context)) if isinstance(context, list) else context
     text = "\n".join(turn["content"] for turn in case.row.messages)
     if not isinstance(context, str) or " ".join(context.split())[:60] in " ".join(text.split()):
         return False
     if case.row.references():  # The passage may be what the image shows.
         return bool(_ASKS_OF_CONTEXT.search(case.question))
-    is_extract = len(context) > 200 and len(answer := str(case.answer)) > 3 and answer in context
-    return is_extract or bool(_ASKS_OF_CONTEXT.search(case.question))
+    return len(context) > 200 or column == "table" or bool(_ASKS_OF_CONTEXT.search(case.question))
 
 
 def _needs_box(case: _Case, column: str) -> bool:

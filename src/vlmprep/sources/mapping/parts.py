@@ -22,14 +22,24 @@ _KINDS = {
     **dict.fromkeys(("tool_use", "tool_call", "toolUse", "functionCall", "function_call"), "call"),
     **dict.fromkeys(("tool_result", "toolResult", "functionResponse", "function_response"), "result"),
 }
+# As InternVL, MiniGPT-4, DeepSeek-VL and MiniCPM-V mark an image's place.
+_PLACEHOLDERS = (
+    "<IMG_CONTEXT>",
+    "<Img><ImageHere></Img>",
+    "<ImageHere>",
+    "<image_placeholder>",
+    "(<image>./</image>)",
+)
 _MARKED_MEDIUM = re.compile(
     r"<(img|image|video)>\s*([^<>\n]+?)\s*</\1>|<\|vision_start\|>(?:<\|(image|video)_pad\|>|([^<>\n]+))<\|vision_end\|>"
     r"""|<img\s(?:[^<>]*\s)?src=["'](data:image/[^"']+)["'][^<>]*>"""
+    rf"|(?P<placeholder>{'|'.join(map(re.escape, _PLACEHOLDERS))})"
 )
+_SIGNS = ("<img", "</image>", "</video>", "<|vision_start|>", *_PLACEHOLDERS)
 
 
 def may_mark_media(text: str) -> bool:
-    return "<" in text and any(sign in text for sign in ("<img", "</image>", "</video>", "<|vision_start|>"))
+    return "<" in text and any(sign in text for sign in _SIGNS)
 
 
 @dataclass
@@ -50,14 +60,25 @@ class Content:
             return ""
         if isinstance(content, int | float):
             return str(content)
-        if isinstance(content, list) and not any(isinstance(part, list) for part in content):
-            return "".join(map(self.text_of, content))
+        if isinstance(content, list) and not any(isinstance(part, list | int | float) for part in content):
+            return self._joined(content)
         if not isinstance(content, dict):
             raise malformed(f"a turn's content is {describe(content)}, not text or a list of parts")
         return self._part(content)
 
+    def _joined(self, parts: list[Any]) -> str:
+        """Where the text has a tag for each image part, the tags give the places."""
+        earlier, texts = len(self.media["image"]), list(map(self.text_of, parts))
+        images, rest = (
+            len(self.media["image"]) - earlier,
+            "".join(each for each in texts if each != "<image>"),
+        )
+        return rest if images and rest.count("<image>") == images else "".join(texts)
+
     def _tag_for(self, match: re.Match[str]) -> str:
         """For a path inside the text. Anything else between such markers is text."""
+        if match["placeholder"]:
+            return "<image>"
         place = match[2] or match[4] or match[5]
         kind = match[3] or looks_like(place) or ("image" if match[1] == "img" and " " not in place else None)
         if kind and place:

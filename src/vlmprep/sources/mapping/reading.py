@@ -12,7 +12,7 @@ from vlmprep.core.nonsense import NUMBERED_TAG
 from vlmprep.core.problems import Problem
 from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.core.sample import readable
-from vlmprep.sources.containers.record import Columns, malformed
+from vlmprep.sources.containers.record import Columns, UnclearRow, malformed
 from vlmprep.sources.mapping.accounting import (
     apply_weights,
     is_unwanted,
@@ -81,6 +81,8 @@ class Reading:
     """The columns that --where reads, and whose meaning the user has therefore seen to."""
     class_names: dict[str, list[str]] = field(default_factory=dict)
     text_only: bool = False
+    prefixes: list[str] = field(default_factory=list)
+    """The starts of paths and URLs that stand for the media roots."""
 
     @cached_property
     def _accounted(self) -> set[str]:
@@ -153,6 +155,8 @@ class Reading:
         if len(images) + len(videos) > MAX_MEDIA_PER_ROW:
             raise BadRow(Reason.OVER_LIMIT, f"more than {MAX_MEDIA_PER_ROW:,} images and videos in one row")
         if is_caption:
+            if len(images) > 1 and self.joins_columns and not self.prompt:
+                raise UnclearRow("its caption may describe its pictures, or compare them. Give --prompt")
             subject = "video" if videos else "images" if len(images) > 1 else "image"
             messages[-2]["content"] = self.prompt or f"Describe the {subject}."
 
@@ -166,6 +170,11 @@ class Reading:
             marked,
             columns={name: _storable(whole.get(name)) for name in self.kept},
         )
+        if self.prefixes:
+            result.images = list(map(self._local, result.images))
+            result.clips = [replace(clip, source=self._local(clip.source)) for clip in result.clips]
+        if isinstance(hint := spare.get("split"), str):
+            result.split_hint = hint
         if spare and not apply_weights(spare, result):
             return None
         if spare and not self.text_only:
@@ -181,6 +190,12 @@ class Reading:
             filled = (name for name in self.media_columns if items_of(row.get(name)))
             bind_numbered_tags(result, [int(m[1]) for m in map(NUMBERED_COLUMN.fullmatch, filled) if m])
         return result
+
+    def _local(self, source: Any) -> Any:
+        if isinstance(source, tuple):
+            return tuple(map(self._local, source))
+        prefixes = (each for each in self.prefixes if isinstance(source, str) and source.startswith(each))
+        return next((source.removeprefix(each).lstrip("/") for each in prefixes), source)
 
     def _split_of(self, row: Columns) -> str | None:
         if not self.split_column or is_blank(name := row.get(self.split_column)):
@@ -211,7 +226,7 @@ class Reading:
                 "media": name in self.media_columns,
                 "options": name in self.task.choices,
                 "id": name == "id",
-                "split": name == self.split_column,
+                "split": name == (self.split_column or "split"),
                 "kept": name in self.kept,
                 "span": name in asked_for and bool(time_columns({name: None})),
                 "read by name": name in asked_for,

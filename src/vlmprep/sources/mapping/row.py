@@ -26,6 +26,8 @@ class Row:
 
     columns: dict[str, Any] = field(default_factory=dict)
     """Those that the user asked to keep."""
+    split_hint: str | None = None
+    """What a `split` column says that the user has not named. It can only hold a row out."""
 
     def references(self) -> list[MediaRef]:
         """Every image, clip and listed frame."""

@@ -6,7 +6,7 @@ from typing import Any
 from vlmprep.core.conversation import Message
 from vlmprep.core.expressions import Template
 from vlmprep.core.rejects import BadRow, Reason
-from vlmprep.sources.containers.record import Columns
+from vlmprep.sources.containers.record import Columns, UnclearRow
 from vlmprep.sources.mapping import choices
 from vlmprep.sources.mapping.answers import exchanges
 from vlmprep.sources.mapping.layouts.layout import is_blank
@@ -45,6 +45,11 @@ class Task:
         spelled = bool(self.answers) or self.answer_column in _LISTS_BY_NAME
         if isinstance(answer, str) and not spelled:
             return [row]
+        if not isinstance(question, list) and isinstance(answer, list) and list in map(type, answer):
+            raise UnclearRow(
+                f"its {self.answer_column} is a list of lists. Spell it with --answer-template, as in "
+                f"'{{{{ {self.answer_column} }}}}'"
+            )
         return [
             row | ({self.question_column: asked} if self.question_column else {}) | {self.answer_column: each}
             for asked, each in exchanges(question, answer, self.answers, spelled)
