@@ -11,11 +11,11 @@ from PIL import ImageOps
 from tests.benchmarks import inputs
 from tests.benchmarks.measuring import goal, heading, in_turn, measure, show
 from tests.factories.images import decode, encode
-from tests.factories.lookalikes import ALTERATIONS, chart, document
+from tests.factories.lookalikes import ALTERATIONS, chart, document, invoice
 from tests.factories.sources import write_files
 from tests.support import command
 from vlmprep.commands.curate.gallery import Gallery
-from vlmprep.media.likeness import sketch
+from vlmprep.media.likeness import agree_closely, sketch
 
 _BEYOND_REACH = {
     "cropped by 2% a side": lambda image: ImageOps.crop(image, min(image.size) // 50),
@@ -67,10 +67,12 @@ def scale(options):
 def _found(benchmark, pictures):
     """For each picture, the numbers of those in the benchmark that it is taken for."""
     with tempfile.TemporaryDirectory() as scratch:
-        gallery = Gallery(Path(scratch, "sketches"))
+        gallery = Gallery(Path(scratch))
         for data in benchmark:
             gallery.add(sketch(data))
-        return [set(gallery.like(sketch(data))) for data in pictures]
+        return [
+            {n for n in gallery.like(sketch(data)) if agree_closely(data, benchmark[n])} for data in pictures
+        ]
 
 
 def _rates(name, benchmark, others):
@@ -107,3 +109,5 @@ def likeness(options):
     _rates("charts with digits of 11 to 20 pixels", charts, relabelled)
     pages = [encode(document(n), "PNG") for n in range(200)]
     _rates("documents of one layout", pages[:100], pages[100:])
+    invoices = [encode(invoice(n), "PNG") for n in range(60)]
+    _rates("invoices of one layout", invoices[:30], invoices[30:])

@@ -1,21 +1,27 @@
 """curate's --dedupe and --against."""
 
+import logging
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 from tests.factories.energon import chat, members, write_dataset
 from tests.factories.images import decode, encode, jpeg, photo
-from tests.factories.lookalikes import ALTERATIONS, chart, document
-from tests.factories.sources import write_files
+from tests.factories.lookalikes import ALTERATIONS, chart, document, invoice
+from tests.factories.sources import row, write_files, write_jsonl, write_zip
+from tests.factories.videos import clip
 from tests.support import removed, stored
 from vlmprep import UsageError, api
-from vlmprep.commands.curate import gallery
-from vlmprep.media.likeness import are_alike, sketch
+from vlmprep.commands.curate import duplicates
+from vlmprep.media.likeness import are_alike
 
 PICTURES = {
     "photo": lambda seed: photo(320, 240, seed),
     "chart": lambda seed: chart(0, seed, 12),
     "document": document,
+    "invoice": invoice,
 }
 
 
@@ -39,8 +45,8 @@ def twins(tmp_path, out, model):
 @pytest.mark.parametrize("kind", PICTURES)
 @pytest.mark.parametrize("alteration", ALTERATIONS)
 def test_a_copy_is_alike_and_a_lookalike_is_not(kind, alteration):
-    original = sketch(encode(PICTURES[kind](0), "PNG"))
-    copy, *others = (sketch(ALTERATIONS[alteration](PICTURES[kind](seed))) for seed in range(4))
+    original = encode(PICTURES[kind](0), "PNG")
+    copy, *others = (ALTERATIONS[alteration](PICTURES[kind](seed)) for seed in range(4))
     assert are_alike(original, copy)
     assert not any(are_alike(original, other) for other in others)
 
@@ -69,7 +75,7 @@ def test_the_held_out_twin_stays(twins):
 
 def test_a_thousand_copies_are_not_compared_with_each_other(twins, monkeypatch):
     comparisons = []
-    monkeypatch.setattr(gallery, "are_alike", lambda *pair: comparisons.append(0) or are_alike(*pair))
+    monkeypatch.setattr(duplicates, "are_alike", lambda *pair: comparisons.append(0) or are_alike(*pair))
     copies = {f"k{n}": about(encode(photo(), comment=str(n))) for n in range(1000)}
     assert set(twins(copies, dedupe="near").values()) == {"k0"}
     assert len(comparisons) == 999
@@ -105,3 +111,58 @@ def test_against_itself_means_its_held_out_samples(twins, tmp_path):
 def test_against_itself_needs_a_held_out_sample(twins, tmp_path):
     with pytest.raises(UsageError, match="no val or test"):
         twins({"a": about(jpeg())}, against=[tmp_path / "in"])
+
+
+def test_one_digit_makes_another_invoice():
+    assert not are_alike(encode(invoice(0), "PNG"), encode(invoice(0, total=1), quality=60))
+
+
+def test_an_exact_copy_is_found_among_any_number_of_lookalikes(twins, tmp_path):
+    # They differ by less than any sketch shows.
+    (image := photo(640, 480)).putpixel((0, 0), (0, 0, 0))
+    files = {f"{n}.jpg": encode(image, comment=str(n)) for n in range(60)}
+    write_files(tmp_path / "bench", files)
+    train = {"a": about(files["41.jpg"]), "text": about()}
+    assert twins(train, against=[tmp_path / "bench"]) == {"a": "41.jpg"}
+
+
+def test_only_the_same_invoice_leaks_and_no_other_blank(twins, tmp_path):
+    blank = encode(Image.new("RGB", (640, 480), "white"))
+    write_files(tmp_path / "bench", {"0.png": encode(invoice(0), "PNG"), "blank.jpg": blank})
+    train = {f"i{n}": about(ALTERATIONS["all"](invoice(n))) for n in range(3)}
+    train["blank"] = about(encode(Image.new("RGB", (800, 600), "white")))
+    assert twins(train, against=[tmp_path / "bench"]) == {"i0": "0.png"}
+
+
+def test_near_keeps_other_indentation_and_other_events(twins):
+    still, event = jpeg(160, 120), jpeg(160, 120, seed=9)
+    samples = {
+        "inside": about(question="if a:\n    b\n    c"),
+        "outside": about(question="if a:\n    b\nc"),
+        "spaced": about(question="if  a: \n    b\n    c\n"),
+        "early": about(videos=[[still, event, still, still, still]]),
+        "late": about(videos=[[still, still, still, event, still]]),
+    }
+    assert twins(samples, dedupe="near") == {"spaced": "inside"}
+
+
+@pytest.mark.parametrize("given", ["", "data/test.parquet", "data/*.parquet"])
+def test_against_a_hub_folder_compares_the_pictures_in_its_tables(twins, tmp_path, caplog, given):
+    write_files(bench := tmp_path / "bench", {"teaser.png": encode(photo(seed=5), "PNG"), "data/.keep": ""})
+    rows = [{"odd": [{"bytes": jpeg(320, 240, n), "path": "gone.jpg"}]} for n in range(3)]
+    pq.write_table(pa.Table.from_pylist(rows), bench / "data/test.parquet")
+    train = {"leak": about(jpeg(320, 240, 2)), "clean": about(jpeg(320, 240, 7))}
+    with caplog.at_level(logging.INFO, "vlmprep"):
+        assert list(twins(train, against=[bench / given])) == ["leak"]
+    assert f"with {3 if given else 4} pictures" in caplog.text
+
+
+@pytest.mark.parametrize("given", ["", "questions.jsonl"])
+def test_against_clips_and_zipped_images(prepare, out, tmp_path, given):
+    write_files(bench := tmp_path / "bench", {"v.mp4": (video := clip(50))})
+    write_zip(bench / "images.zip", {"a.jpg": jpeg(seed=3)})
+    write_jsonl(bench / "questions.jsonl", [{"q": "No answer.", "see": name} for name in ("v.mp4", "a.jpg")])
+    rows = [row("clip", videos=[video]), row("image", images=[jpeg(seed=3)]), row("clean", images=[jpeg()])]
+    prepare(rows, to=tmp_path / "in")
+    api.curate(tmp_path / "in", out, against=[bench / given], num_workers=1)
+    assert {line["id"] for line in removed(out)} == {"clip", "image"}

@@ -35,7 +35,7 @@ def test_verdicts_of_another_tools_dataset_without_writing_to_it(edges, model, t
             "sequence_length",
             "supervised_tokens",
         ),
-        *("estimated", "verdict", "problems"),
+        *("estimated", "verdict", "problems", "id", "source_file", "source_row"),
     ]
     assert (
         samples["extra_tag"]["sequence_length"] is None and samples["long_question"]["sequence_length"] > 1100

@@ -44,3 +44,15 @@ ALTERATIONS = {
         quality=70,
     ),
 }
+
+
+def invoice(amounts, total=0):
+    """`amounts` seeds them all, and `total` is added to the last."""
+    draw, numbers = ImageDraw.Draw(page := Image.new("RGB", (1240, 1754), "white")), random.Random(amounts)
+    draw.rectangle((60, 60, 1180, 200), "navy")
+    for top in range(300, 1500, 60):
+        draw.line((60, top, 1180, top), "black", 2)
+        draw.text((80, top + 18), f"Item {top // 60}", "black", font_size=20)
+        amount = numbers.uniform(10000, 89999) + total * (top == 1440)
+        draw.text((1000, top + 18), f"{amount:.2f}", "black", font_size=20)
+    return page

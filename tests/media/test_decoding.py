@@ -143,9 +143,29 @@ def test_colours_survive_every_matrix_and_range(decoder, space, full_range, pix_
     assert colour_in(frames[0]) == pytest.approx(PATCH_COLOUR, abs=4)
 
 
-def test_hdr_is_flagged(decoder):
-    data = clip(2, pix_fmt="yuv420p10le", options={"x264-params": "transfer=smpte2084"})
-    assert (decoder.open(data).index.hdr, decoder.open(clip(2)).index.hdr) == (True, False)
+# ITU-R BT.2408, table 1: the signals of an 18% grey card and of reference white.
+@pytest.mark.parametrize(
+    ("transfer", "grey", "white"), [("arib-std-b67", 0.38, 0.75), ("smpte2084", 0.38, 0.58)]
+)
+def test_hdr_is_tone_mapped(decoder, transfer, grey, white):
+    def shown(*signal):
+        data = clip(
+            2,
+            pix_fmt="yuv420p10le",
+            colour=("BT2020", 9, 1),
+            options={"x264-params": f"transfer={transfer}:colorprim=bt2020"},
+            draw=lambda _, width, height: np.full((height, width, 3), np.multiply(signal, 255), np.uint8),
+        )
+        index, frames = frames_of(decoder, data, [0])
+        assert index.hdr
+        return colour_in(frames[0])
+
+    # The card has 26 of white's 203 nits, and a display's gamma is 2.4.
+    assert shown(grey, grey, grey) == pytest.approx([255 * (26 / 203) ** (1 / 2.4)] * 3, abs=4)
+    assert 215 < min(shown(white, white, white)) < min(shown(0.9, 0.9, 0.9))
+    red, green, _ = shown(grey, grey * 0.7, grey * 0.7)
+    assert green / red < 0.65  # Taken as it is, it would be a pale 0.7.
+    assert not decoder.open(clip(2)).index.hdr
 
 
 def test_cover_art_is_not_the_video(decoder):

@@ -69,7 +69,6 @@ def _totals(result: Result) -> list[str]:
 
 
 def _outlook(result: Result, root: str) -> None:
-    repairs = result["repairs_by_kind"]
     if removed := result.get("removed_by_reason"):
         say(
             f"Removed   {listed(removed)}: the filtered and the rejected, by reason",
@@ -77,8 +76,6 @@ def _outlook(result: Result, root: str) -> None:
         )
     elif result["rejected"]:
         say(f"          Each is in {result['output_dir']}/vlmprep/rejects.jsonl")
-    if hdr := repairs.get("hdr_not_tone_mapped"):
-        say(f"{hdr:,} samples have HDR video, which is stored without tone mapping and looks washed out.")
     if "verdicts" in result:
         say("", *target_lines(result), f"Verdicts: {listed(result['verdicts'])}")
         say(*cause_lines(result["causes"]), *recipe_encoder_lines(result))

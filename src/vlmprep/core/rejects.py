@@ -70,7 +70,8 @@ class Repair(StrEnum):
     FRAMES_SHRUNK = "frames_shrunk"
     FRAMES_THINNED = "frames_thinned"
     TURNS_REMOVED = "turns_removed"
-    HDR_NOT_TONE_MAPPED = "hdr_not_tone_mapped"
+    HDR_TONE_MAPPED = "hdr_tone_mapped"
+    PAGES_SPLIT = "pages_split"
 
 
 class BadRow(Exception):

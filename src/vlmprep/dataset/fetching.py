@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -57,11 +58,13 @@ class SampleFetcher:
             ]
         )
 
+    def shard(self, place: Place) -> Path:
+        return path_of(f"{self.parts[place.part].root}/{place.shard}")
+
     def members(self, place: Place, wanted: Collection[str] = MEMBERS) -> dict[str, bytes]:
         """Those that are not `wanted` may be empty."""
-        part = self.parts[place.part]
-        shard = path_of(f"{part.root}/{place.shard}")
-        if part.is_own:
+        shard = self.shard(place)
+        if self.parts[place.part].is_own:
             return read_own_sample(shard, place.offset, place.size, place.key, wanted)
         return read_sample_at(shard, place.offset, place.size).members
 

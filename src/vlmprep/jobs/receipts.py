@@ -2,7 +2,7 @@
 
 import json
 import socket
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,11 @@ import xxhash
 from vlmprep.core.errors import StorageError
 from vlmprep.dataset.format.checksums import file_digest, with_checksum, without_checksum
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.jobs.fingerprints import archive_mark
+from vlmprep.jobs.inputs import PresentInputs
 from vlmprep.jobs.plan import Plan, Receipt
-from vlmprep.storage.paths import each_at, file_sizes, path_of
+from vlmprep.storage.paths import each_at, file_sizes
+
+INPUTS = "inputs"
 
 
 def chunk_file(out: OutputFolder, chunk: int, suffix: str) -> Path:
@@ -47,21 +49,34 @@ def _read_receipt(out: OutputFolder, plan: Plan, chunk: int) -> Receipt | None:
 
 
 def finished_chunks(out: OutputFolder, plan: Plan, chunks: list[int] | None = None) -> dict[int, Receipt]:
-    """The receipts whose shards are still there, whole, and made from today's media."""
+    """The receipts whose shards are still there, whole, and made from today's inputs."""
+    whole = whole_chunks(out, plan, chunks)
+    outdated = changed_inputs(out, whole)
+    return {chunk: receipt for chunk, receipt in whole.items() if chunk not in outdated}
+
+
+def changed_inputs(out: OutputFolder, receipts: dict[int, Receipt]) -> dict[int, str]:
+    """For each chunk that has read a file in another version than today's, one such file."""
+    chunks, present = [chunk for chunk in receipts if INPUTS in receipts[chunk].files], PresentInputs()
+
+    def inputs_of(chunk: int) -> Any:
+        try:
+            return json.loads(chunk_file(out, chunk, INPUTS).read_bytes())
+        except FileNotFoundError:  # A new job has just cleared the folder.
+            return {}
+
+    read = zip(chunks, each_at(out.root, inputs_of, chunks), strict=True)
+    return {chunk: path for chunk, inputs in read if (path := next(present.changed(inputs), None))}
+
+
+def whole_chunks(out: OutputFolder, plan: Plan, chunks: list[int] | None = None) -> dict[int, Receipt]:
     chunks = plan.share() + plan.closing_chunks() if chunks is None else chunks
     names = _receipt_names(out)
     chunks = [chunk for chunk in chunks if chunk_file(out, chunk, "json").name in names]
     receipts = list(filter(None, each_at(out.root, partial(_read_receipt, out, plan), chunks)))
     expected = {receipt.chunk: _shard_sizes(receipt) for receipt in receipts}
     sizes = file_sizes(out.root, [name for own in expected.values() for name in own]) if receipts else {}
-    # An archive that has since been deleted changes nothing that was written. One that was replaced may.
-    mark_of = cache(lambda path: archive_mark(path) if path_of(path).exists() else None)
-    return {
-        receipt.chunk: receipt
-        for receipt in receipts
-        if expected[receipt.chunk].items() <= sizes.items()
-        and all(mark_of(path) in (None, mark) for path, mark in receipt.media.items())
-    }
+    return {each.chunk: each for each in receipts if expected[each.chunk].items() <= sizes.items()}
 
 
 def _shard_sizes(receipt: Receipt) -> dict[str, int]:

@@ -14,7 +14,14 @@ from vlmprep.core.processes import allotted_cpus, run_all
 from vlmprep.core.progress import progress
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Assignment, Plan, save_plan
-from vlmprep.jobs.receipts import all_have_receipts, chunk_file, finished_chunks, record_failure
+from vlmprep.jobs.receipts import (
+    all_have_receipts,
+    changed_inputs,
+    chunk_file,
+    finished_chunks,
+    record_failure,
+    whole_chunks,
+)
 from vlmprep.jobs.slurm import id_ranges
 from vlmprep.options.declaring import flag
 from vlmprep.options.groups import RunOptions, SlurmOptions
@@ -133,9 +140,10 @@ def finalize_job(out: OutputFolder, plan: Plan, run: RunOptions) -> dict[str, An
     if missing := [chunk for chunk in plan.share() if chunk not in finished]:
         if (run.num_tasks or 1) > 1:
             return _share_done(out, plan, run)
+        changed = next(iter(changed_inputs(out, whole_chunks(out, plan)).values()), None)
+        cause = f"were made before {changed} changed" if changed else "are missing or damaged"
         raise VlmprepError(
-            f"{out.root} can't be published: "
-            f"{len(missing)} of {len(plan.share())} chunks are missing or damaged "
+            f"{out.root} can't be published: {len(missing)} of {len(plan.share())} chunks {cause} "
             f"({id_ranges(missing)}). Finish them with: vlmprep resume {shlex.quote(str(out.root))}"
         )
     if last := plan.closing_work(finished):

@@ -70,7 +70,8 @@ def _log_pattern(out: OutputFolder) -> str:
 
 def _slurm(*command: str) -> str:
     # A job that is submitted from an array task would inherit that task's place and resources.
-    inherited = ("SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_MEM_", "SLURM_TRES_")
+    # The user's defaults for squeue would hide jobs.
+    inherited = ("SLURM_ARRAY_", "SLURM_CPUS_", "SLURM_MEM_", "SLURM_TRES_", "SQUEUE_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
     try:
         result = subprocess.run(command, capture_output=True, text=True, env=environment)
@@ -105,11 +106,16 @@ def submit(out: OutputFolder, text: str, tasks: int, task_ids: list[int], thrott
     logs, size, jobs = _log_pattern(out), _max_array_size(), list[str]()
     out.slurm_files.mkdir(parents=True, exist_ok=True)
     out.write(file := out.slurm_files / "job.sbatch", os.fsencode(text))
+    # SBATCH_* variables overrule the script's own lines, and only the command line overrules them.
+    options = [
+        word for line in text.splitlines() if line.startswith("#SBATCH") for word in shlex.split(line)[1:]
+    ]
     for first, ids in groupby(task_ids, lambda task: task - task % size):
         indices = [task - first for task in ids]
         command = [
             "sbatch",
             "--parsable",
+            *options,
             f"--array={id_ranges(indices)}" + (f"%{throttle}" if throttle else ""),
         ]
         if throttle and jobs:  # A throttle holds within one array only.
@@ -137,7 +143,7 @@ def submitted_tasks(out: OutputFolder) -> list[SubmittedTask]:
     records = [read_mapping(path, "Delete it") for path in paths]
     if not records:
         return []
-    queue = _slurm("squeue", "--noheader", "--array", "--format=%F_%K %T", f"--user={os.getuid()}")
+    queue = _slurm("squeue", "--all", "--noheader", "--array", "--format=%F_%K %T", f"--user={os.getuid()}")
     states = dict(line.split()[:2] for line in queue.splitlines() if line.strip())
     latest = {
         (record["first"] + index, record["tasks"]): (

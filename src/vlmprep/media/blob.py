@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlmprep.storage.remote import RemotePath
+from vlmprep.storage.versions import saw, version_of
 
 
 class FileSlice(NamedTuple):
@@ -30,8 +31,11 @@ class BlobReader(io.RawIOBase):
         self._blob = blob
         self._position = 0
         self._descriptor = -1
+        self.version: str | None = None
         if isinstance(blob, FileSlice) and not isinstance(blob.path, RemotePath):
             self._descriptor = os.open(blob.path, os.O_RDONLY)
+            self.version = version_of(os.fstat(self._descriptor))
+            saw(blob.path, self.version)
 
     def read_at(self, position: int, size: int) -> bytes:
         size = max(0, min(size, self.size - position))
@@ -78,7 +82,9 @@ class BlobReader(io.RawIOBase):
 
 
 def open_file(path: Path) -> BlobReader:
-    return BlobReader(FileSlice(path, 0, path.stat().st_size))
+    reader = BlobReader(FileSlice(path, 0, (status := path.stat()).st_size))
+    reader.version = reader.version or version_of(status)
+    return reader
 
 
 def read_all(blob: Blob) -> bytes:

@@ -14,7 +14,8 @@ from vlmprep.core.limits import MAX_FRAMES_PER_CLIP, MAX_PIXELS
 from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.media.blob import BlobReader
 from vlmprep.media.clip_index import ClipIndex, duration_of, runs_to_decode, times_of_decoded
-from vlmprep.media.frame_pixels import Display, is_hdr
+from vlmprep.media.frame_pixels import Display
+from vlmprep.media.tone_mapping import is_hdr
 from vlmprep.media.truncation import is_truncated
 
 _OPEN_OPTIONS = {

@@ -14,9 +14,9 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from PIL import Image
 
 from vlmprep.media.image_repair import letterboxed_jpeg
+from vlmprep.media.tone_mapping import is_hdr, tone_mapped
 
 Plane = npt.NDArray[np.uint8]
-_PQ, _HLG = 16, 18
 
 
 @dataclass(frozen=True)
@@ -50,27 +50,28 @@ class Display:
         return np.ascontiguousarray(turned[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1])
 
 
-def is_hdr(frame: VideoFrame) -> bool:
-    return frame.color_trc in (_PQ, _HLG)
-
-
 class JpegEncoder:
     def __init__(self, display: Display, quality: int) -> None:
         self._display = display
         self._quality = quality
         self._scalers: dict[tuple[int, int], VideoReformatter] = {}
+        self._hdr_scaler = VideoReformatter()
 
     def encode(self, frame: VideoFrame, width: int, height: int) -> bytes:
         display = self._display
         own_width, own_height = display.size(frame)
-        if not math.isclose(own_width * height, own_height * width, abs_tol=3 * max(own_width, own_height)):
+        fits = math.isclose(own_width * height, own_height * width, abs_tol=3 * max(own_width, own_height))
+        stored = (height, width) if display.transpose else (width, height)
+        if is_hdr(frame):
+            frame = tone_mapped(frame, self._hdr_scaler, *stored if fits else (frame.width, frame.height))
+        if not fits:
             # The stream changed shape on the way. Bars keep the frames alike without distorting them.
             image = Image.fromarray(display.upright(np.asarray(frame.to_ndarray(format="rgb24"), np.uint8)))
             return letterboxed_jpeg(image.resize((own_width, own_height)), width, height, self._quality)
         # A scaler is costly to set up, and good for one size.
         scaled = self._scalers.setdefault((width, height), VideoReformatter()).reformat(
             frame,
-            *((height, width) if display.transpose else (width, height)),
+            *stored,
             format="yuv444p" if width % 2 or height % 2 else "yuv420p",
             dst_colorspace=Colorspace.ITU601,
             dst_color_range=ColorRange.JPEG,

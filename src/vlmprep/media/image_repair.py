@@ -55,7 +55,7 @@ def prepare_image(
         if too_long:
             fixed = _pad(fixed, padded_size(*fixed.size))
             repairs.append(Repair.ASPECT_RATIO_PADDED)
-        return _encode(fixed, lossless=not data.startswith(b"\xff\xd8")), repairs
+        return encoded_picture(fixed, lossless=not data.startswith(b"\xff\xd8")), repairs
 
 
 def _without_bulky_metadata(png: bytes) -> bytes:
@@ -76,7 +76,7 @@ def _without_bulky_metadata(png: bytes) -> bytes:
 def resize_image(picture: Picture, width: int, height: int) -> Picture:
     with opened(picture.data) as image:
         resized = as_shown(image, picture.data).resize((width, height), Image.Resampling.BICUBIC)
-        return _encode(resized, lossless=not picture.data.startswith(b"\xff\xd8"))
+        return encoded_picture(resized, lossless=not picture.data.startswith(b"\xff\xd8"))
 
 
 def as_shown(image: Image.Image, data: bytes) -> Image.Image:
@@ -113,7 +113,7 @@ def padded_frame(jpeg: bytes, width: int, height: int, quality: int) -> bytes:
     return buffer.getvalue()
 
 
-def _encode(image: Image.Image, lossless: bool) -> Picture:
+def encoded_picture(image: Image.Image, lossless: bool) -> Picture:
     buffer = io.BytesIO()
     image.info.clear()  # Or the old orientation would be saved again.
     if lossless:

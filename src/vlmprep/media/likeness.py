@@ -1,14 +1,14 @@
 """Whether two pictures are one, but for encoding, size and a little brightness.
 
-A hash finds the candidates. It is the same for two charts that differ only in their numbers, so small
-copies of the pictures decide.
+Small sketches find the candidates. Two invoices may have the same sketch, so the pictures themselves decide.
 """
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 import numpy.typing as npt
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from vlmprep.media.image_repair import as_shown
 from vlmprep.media.images import opened
@@ -16,22 +16,22 @@ from vlmprep.media.images import opened
 _SIDE, _BLOCK, _COARSE, _COLOUR = 128, 4, 32, 8
 SKETCH = np.dtype(
     [
-        ("hash", "u1", 8),
         ("shape", "f4"),
         ("coarse", "u1", (_COARSE, _COARSE)),
         ("colour", "u1", (_COLOUR, _COLOUR, 2)),
         ("grey", "u1", (_SIDE, _SIDE)),
     ]
 )
-_WAVES = np.cos(np.pi * np.outer(np.arange(8), np.arange(_COARSE) + 0.5) / _COARSE)
-# Random signs, so that no bit rests on a wave that a chart or a page hardly has.
-_PLANES = np.random.RandomState(0).choice([-1.0, 1.0], (64, 64))
 _MOST_STRETCH = 1.12
 _MOST_GAIN, _MOST_SHIFT = 1.35, 40
 _MOST_TONE_ERROR = 20
 _MOST_COLOUR_ERROR = 20
 _DETAIL_NOISE = 3.5
 _FLAT = 3
+_CLOSE_SIDE, _CLOSE_BLOCK, _CLOSE_BLUR = 1600, 8, 0.7
+_CLOSE_NOISE, _CLOSE_SHARE = 6, 0.15
+
+Grey = npt.NDArray[np.uint8]
 
 
 def sketch(data: bytes) -> np.void:
@@ -41,32 +41,38 @@ def sketch(data: bytes) -> np.void:
         shown = as_shown(image, data)
         grey = shown.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
         colour = shown.reduce(max(min(shown.size) // 64, 1)).resize((_COLOUR, _COLOUR), Image.Resampling.BOX)
-    coarse = np.asarray(grey.reduce(_SIDE // _COARSE))
-    waves = (_WAVES @ (coarse - coarse.mean()) @ _WAVES.T).ravel()
-    bits = np.packbits(_PLANES @ waves > 0) if coarse.std() >= 1 else 0
-    chroma = np.asarray(colour.convert("YCbCr"))[..., 1:]
-    fields = bits, shown.width / shown.height, coarse, chroma, np.asarray(grey)
-    return cast(np.void, np.array(fields, SKETCH)[()])
+    coarse, chroma = np.asarray(grey.reduce(_SIDE // _COARSE)), np.asarray(colour.convert("YCbCr"))[..., 1:]
+    return cast(np.void, np.array((shown.width / shown.height, coarse, chroma, np.asarray(grey)), SKETCH)[()])
 
 
 def is_flat(picture: np.void) -> bool:
     return bool(picture["coarse"].std() < _FLAT)
 
 
-def may_be_alike(picture: np.void, others: npt.NDArray[np.void], rows: npt.NDArray[np.int64]) -> list[int]:
-    """Those of `rows` that a quick look can't tell from `picture`, the likeliest first."""
-    stretch = np.abs(np.log(others["shape"][rows] / picture["shape"]))
-    tint = np.abs(others["colour"][rows].astype(np.int16) - picture["colour"]).max(axis=(1, 2, 3))
-    rows = rows[(stretch <= np.log(_MOST_STRETCH)) & (tint <= _MOST_COLOUR_ERROR)]
-    difference = others["coarse"][rows].astype(np.float32) - picture["coarse"]
-    errors = np.square(difference - difference.mean(axis=(1, 2), keepdims=True)).mean(axis=(1, 2))
-    return list(rows[np.argsort(errors, kind="stable")].tolist())
+def is_blank(picture: np.void) -> bool:
+    """Unlike a page with one line on it, which is only flat."""
+    return bool(np.ptp(picture["grey"]) <= 2 * _FLAT)
 
 
-def _blocks(grey: npt.NDArray[np.generic]) -> npt.NDArray[np.float32]:
+def alike(picture: np.void, others: npt.NDArray[np.void], most: int) -> list[int]:
+    """Of the `most` that are nearest, those whose sketch can't be told from this one, the nearest first."""
+    stretch = np.abs(np.log(others["shape"] / picture["shape"]))
+    tint = np.abs(others["colour"].astype(np.int16) - picture["colour"]).max(axis=(1, 2, 3))
+    rows = np.flatnonzero((stretch <= np.log(_MOST_STRETCH)) & (tint <= _MOST_COLOUR_ERROR))
+    errors = (others["grey"][rows].astype(np.float32) - picture["grey"]).var(axis=(1, 2))
+    return [
+        row
+        for row in rows[np.argsort(errors, kind="stable")[:most]].tolist()
+        if _tone_error(picture, others[row]) <= _MOST_TONE_ERROR
+        and not _differ_in_a_detail(picture, others[row])
+    ]
+
+
+def _blocks(grey: Grey, side: int = _BLOCK) -> npt.NDArray[np.float32]:
     """A row of pixels for each."""
-    side = _SIDE // _BLOCK
-    return grey.reshape(side, _BLOCK, side, _BLOCK).swapaxes(1, 2).reshape(side**2, -1).astype(np.float32)
+    height, width = (length // side for length in grey.shape)
+    tiles = grey[: height * side, : width * side].reshape(height, side, width, side)
+    return tiles.swapaxes(1, 2).reshape(-1, side**2).astype(np.float32)
 
 
 def _tone_error(one: np.void, other: np.void) -> float:
@@ -82,16 +88,43 @@ def _tone_error(one: np.void, other: np.void) -> float:
     return float(min(np.abs(each - light).mean(axis=1).max() for each in (dark, brightened)))
 
 
+def _block_errors(
+    greys: Sequence[Grey], side: int
+) -> tuple[npt.NDArray[np.float32], npt.NDArray[np.float32]]:
+    """For each block, the difference that brightness does not explain, and its contrast."""
+    a, b = (each - each.mean(axis=1, keepdims=True) for each in (_blocks(grey, side) for grey in greys))
+    gains = np.clip((a * b).sum(axis=1) / (np.square(a).sum(axis=1) + 1e-3), 1 / _MOST_GAIN, _MOST_GAIN)
+    return (a * gains[:, None] - b).std(axis=1), np.maximum(a.std(axis=1), b.std(axis=1))
+
+
 def _differ_in_a_detail(one: np.void, other: np.void) -> bool:
     """Encoding and resizing leave errors all over. Another digit leaves them in one place."""
-    a, b = (each - each.mean(axis=1, keepdims=True) for each in map(_blocks, (one["grey"], other["grey"])))
-    gains = np.clip((a * b).sum(axis=1) / (np.square(a).sum(axis=1) + 1e-3), 1 / _MOST_GAIN, _MOST_GAIN)
-    errors = np.sqrt(np.square(a * gains[:, None] - b).mean(axis=1))
+    errors, _ = _block_errors((one["grey"], other["grey"]), _BLOCK)
     return bool(errors.max() > _DETAIL_NOISE + 3 * np.percentile(errors, 95))
 
 
-def are_alike(one: np.void, other: np.void) -> bool:
-    is_near = may_be_alike(one, np.array([other], SKETCH), np.zeros(1, np.int64))
-    return (
-        bool(is_near) and _tone_error(one, other) <= _MOST_TONE_ERROR and not _differ_in_a_detail(one, other)
+def agree_closely(one: bytes, other: bytes) -> bool:
+    """For pictures with alike sketches: at the size of the smaller one, where text shows. Raises BadRow."""
+    pictures = []
+    for data in (one, other):
+        with opened(data) as image:
+            image.draft("RGB", (_CLOSE_SIDE, _CLOSE_SIDE))
+            pictures.append(as_shown(image, data).convert("L"))
+    width, height = min(each.size for each in pictures)
+    scale = min(_CLOSE_SIDE / max(width, height), 1)
+    size = max(round(width * scale), _CLOSE_BLOCK), max(round(height * scale), _CLOSE_BLOCK)
+    # The blur hides how each was resampled.
+    greys = [
+        np.asarray(each.resize(size, Image.Resampling.BICUBIC).filter(ImageFilter.GaussianBlur(_CLOSE_BLUR)))
+        for each in pictures
+    ]
+    errors, contrasts = _block_errors(greys, _CLOSE_BLOCK)
+    noise = _CLOSE_NOISE + 2 * np.percentile(errors, 95)
+    return bool((errors <= noise + _CLOSE_SHARE * contrasts).all())
+
+
+def are_alike(one: bytes, other: bytes) -> bool:
+    """Raises BadRow."""
+    return one == other or bool(
+        alike(sketch(one), np.array([sketch(other)], SKETCH), 1) and agree_closely(one, other)
     )

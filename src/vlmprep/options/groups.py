@@ -208,8 +208,11 @@ class CurationOptions(SelectionOptions, JobSettings):
     )
     against: Sequence[StrPath] = option(
         (),
-        "Remove training samples that show a picture of this dataset or folder of images. Repeatable.",
+        "Remove training samples that show a picture of this dataset, folder or source. Repeatable.",
         metavar="DATASET",
+    )
+    validation_fraction: float = option(
+        0, "Share of the train samples that go to val, drawn by picture.", at_least=0, below=1
     )
     no_shuffle: bool = option(False, "Keep the samples in their order.")
 

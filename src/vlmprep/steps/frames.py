@@ -50,7 +50,7 @@ class Planned:
             video.frames, video.size = [frames[clip][spec] for spec in specs], (choice.width, choice.height)
             video.timing = _timing(video.source, span, tuple(choice.timestamps))
             sample.repaired(*[Repair.ASPECT_RATIO_PADDED] * span.index.padded)
-            sample.repaired(*[Repair.HDR_NOT_TONE_MAPPED] * span.index.hdr)
+            sample.repaired(*[Repair.HDR_TONE_MAPPED] * span.index.hdr)
             if sample.draw is not None:
                 sample.links.append(xxhash.xxh3_64_intdigest(b"".join(video.frames)))
         try:

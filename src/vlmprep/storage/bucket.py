@@ -9,22 +9,28 @@ import logging
 import mmap
 import os
 import random
+import re
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from vlmprep.core.errors import Outage, StorageError
+from vlmprep.core.errors import Outage, StorageError, UsageError
+from vlmprep.storage.versions import saw, version_of
 
 Result = TypeVar("Result")
 
 _MOST_IN_ONE_PUT = 2**31
 """One request lands whole or leaves nothing, but S3 takes no more than 5 GB in it."""
+_PART_BYTES = 2**27
 _PATIENCE_SECONDS = 60
 _EXTRA = "Install vlmprep's s3 extra: pip install 'vlmprep[s3]', or in a clone pip install '.[s3]'"
 _CREDENTIALS = "Check the credentials of its profile, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_response = threading.local()
 
 
 class ObjectInfo(NamedTuple):
@@ -46,6 +52,10 @@ def _entry(name: str, found: Any) -> ObjectInfo:
     return ObjectInfo(
         name, found.content_length, 0 if is_folder else found.last_modified.timestamp(), found.etag, is_folder
     )
+
+
+def _s3_condition(replaces: str | None) -> dict[str, str]:
+    return {"IfMatch": replaces} if replaces else {"IfNoneMatch": "*"}
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -81,11 +91,15 @@ def _connect(store: str) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _never_expect_continue(s3: Any) -> None:
-    """botocore spins for ever if a connection drops within a 100 Continue, which also costs a round trip."""
+def _tune(s3: Any) -> None:
     from botocore.handlers import add_expect_header  # type: ignore[import-untyped]
 
+    # botocore spins for ever if a connection drops within a 100 Continue, which also costs a round trip.
     s3.meta.events.unregister("before-call.s3", add_expect_header)
+    # The provider returns only the bytes of a response.
+    s3.meta.events.register(
+        "after-call.s3.GetObject", lambda parsed, **_: setattr(_response, "etag", parsed.get("ETag"))
+    )
 
 
 class Object:
@@ -108,7 +122,7 @@ class Object:
             raise StorageError(f"{url} has a profile with a manifest or several backends. Use a plain one.")
         self._s3: Any = getattr(self._store, "_s3_client", None)
         if self._s3:
-            _never_expect_continue(self._s3)
+            _tune(self._s3)
         self.in_energon = f"msc://{client.profile}/{self._key}"
 
     def _ask(self, action: str, request: Callable[[], Result]) -> Result:
@@ -138,11 +152,13 @@ class Object:
     def _refuse_lasting(self, action: str, error: Exception) -> None:
         status, code = _reply(error)
         start = f"Can't {action} {self._url}"
+        if status == 412:
+            raise Changed from None
         if code == "NoSuchBucket":
             raise StorageError(f"{start}: there is no such bucket. Create it, or correct the URL.") from None
         if isinstance(error, FileNotFoundError):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self._url) from None
-        if isinstance(error, PermissionError):
+        if isinstance(error, PermissionError) or code == "AccessDenied":
             fix = f"{_CREDENTIALS}, and that they may list, read and, for an output, write and delete there"
             raise StorageError(f"{start}: access is denied ({code or status}). {fix}.") from None
         if any("Credentials" in type(cause).__name__ for cause in _causes(error)):
@@ -179,8 +195,20 @@ class Object:
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         from multistorageclient.types import Range
 
-        part = None if size is None else Range(offset, size)
-        return bytes(self._ask("read", lambda: self._store.get_object(self._key, part))) if size != 0 else b""
+        if size == 0:
+            return b""
+        part, _response.etag = None if size is None else Range(offset, size), None
+        data = bytes(self._ask("read", lambda: self._store.get_object(self._key, part)))
+        if _response.etag:
+            saw(self._url, version_of(_response))
+        return data
+
+    def require_conditional_writes(self) -> None:
+        if re.search("Google|Azure", kind := type(self._store).__name__):
+            raise UsageError(
+                f"Can't write to {self._url}: jobs rely on S3's conditional writes, which its {kind} lacks. "
+                "Write to a disk or an S3 store, and copy the dataset there."
+            )
 
     def remove(self) -> None:
         self._ask("delete", lambda: self._store.delete_object(self._key))
@@ -188,7 +216,7 @@ class Object:
     def upload(self, file: Path, replaces: str | None = None, *, conditional: bool = False) -> None:
         """If `conditional`, raises Changed unless the ETag is `replaces`. None is that of no object."""
         if (size := file.stat().st_size) > _MOST_IN_ONE_PUT:
-            self._upload_in_parts(file)
+            self._upload_in_parts(file, _s3_condition(replaces) if conditional else {})
             return
 
         def put(**condition: str) -> None:
@@ -204,16 +232,33 @@ class Object:
         except FileNotFoundError:  # The object that it was to replace.
             raise Changed from None
 
-    def _upload_in_parts(self, file: Path) -> None:
+    def _upload_in_parts(self, file: Path, condition: dict[str, str]) -> None:
         """Afterwards, give up the parts that a killed task or a slower twin has sent for this object."""
-        self._ask("write", lambda: self._store.upload_file(self._key, str(file)))
         if (s3 := self._s3) is None:
+            self._ask("write", lambda: self._store.upload_file(self._key, str(file)))
             return
         bucket, _, key = self._store._prepend_base_path(self._key).partition("/")
+        place = {"Bucket": bucket, "Key": key}
 
-        def abort() -> None:
+        def send() -> None:
+            upload = place | {"UploadId": s3.create_multipart_upload(**place)["UploadId"]}
+            try:
+                with file.open("rb") as opened:
+                    parts = [
+                        {"PartNumber": n, "ETag": s3.upload_part(**upload, PartNumber=n, Body=part)["ETag"]}
+                        for n, part in enumerate(iter(lambda: opened.read(_PART_BYTES), b""), 1)
+                    ]
+                s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, **condition)
+            except BaseException:
+                with suppress(Exception):
+                    s3.abort_multipart_upload(**upload)
+                raise
+
+        def abort_others() -> None:
             for upload in s3.list_multipart_uploads(Bucket=bucket, Prefix=key).get("Uploads", []):
                 if upload["Key"] == key:
-                    s3.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload["UploadId"])
+                    s3.abort_multipart_upload(**place, UploadId=upload["UploadId"])
 
-        self._ask("write", abort)
+        self._ask("write", send)
+        with suppress(StorageError):  # It takes permissions of its own, and only saves space.
+            self._ask("write", abort_others)

@@ -10,6 +10,7 @@ from typing import BinaryIO, TypeVar
 from vlmprep.storage.ahead import in_order
 from vlmprep.storage.remote import RemotePath
 from vlmprep.storage.scratch import scratch_path
+from vlmprep.storage.versions import saw, version_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -70,9 +71,18 @@ def each_at(place: Path, function: Callable[[Item], Result], items: Iterable[Ite
     return in_order(function, items) if isinstance(place, RemotePath) else map(function, items)
 
 
+def version_now(name: str) -> str | None:
+    """None if it is not there."""
+    try:
+        return version_of(path_of(name).stat())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def read_bytes_at(path: Path, offset: int, size: int) -> bytes:
     if isinstance(path, RemotePath):
         return path.read_at(offset, size)
     with path.open("rb") as file:
+        saw(path, version_of(os.fstat(file.fileno())))
         file.seek(offset)
         return file.read(size)

@@ -3,7 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 from vlmprep.commands.convert.chunking import Chunk, archive_chunks, cut_into_chunks
@@ -27,6 +27,7 @@ from vlmprep.sources.archives.places import (
     linked_places,
     listed_places,
 )
+from vlmprep.sources.containers.container import Container
 from vlmprep.sources.find.fingerprints import Fingerprint, fingerprint_files, has_changed
 from vlmprep.sources.find.locate import Located, locate
 from vlmprep.sources.find.unread import check_unread
@@ -35,7 +36,7 @@ from vlmprep.sources.rows import RowPath
 from vlmprep.sources.sampling import find_cutoffs
 from vlmprep.sources.source_file import SourceFile
 from vlmprep.sources.survey import Survey, find_places, survey
-from vlmprep.storage.paths import path_of
+from vlmprep.storage.paths import path_of, version_now
 
 log = logging.getLogger(__name__)
 
@@ -117,25 +118,47 @@ class ConversionPlan(DatasetJob):
 
     def changed_inputs(self) -> list[str]:
         root, source = path_of(self.root), self.settings.source
-        if source.on_hub:  # A commit does not change, and the node may be offline.
-            now = {file.name: file.reader for file in self.files}
-            names = sorted(now)
-        else:
-            now = {file.name: file.container for file in locate(source, self.settings).files}
-            names = sorted({*now, *self.annotations})
+        # A commit does not change, and the node may be offline.
+        now = {file.name for file in (self.files if source.on_hub else locate(source, self.settings).files)}
+        new = [f"{name} is new" for name in sorted(now - self.annotations.keys())]
+        planned = now if source.on_hub else self.annotations
+        gone = [
+            f"{name} is gone" for name in sorted(planned) if name not in now or not (root / name).exists()
+        ]
+        return new + gone + self.replaced_inputs()
+
+    def replaced_inputs(self) -> list[str]:
         changes = self.function.changes() if self.function else []
-        for name in names:
-            if name not in self.annotations:
-                changes.append(f"{name} is new")
-            elif name not in now or not (root / name).exists():
-                changes.append(f"{name} is gone")
-            elif has_changed(root / name, now[name], self.annotations[name]):
-                changes.append(f"{name} has changed")
-        return changes
+        return changes + [f"{name} has changed" for name in self._readers if self._is_replaced(name)]
+
+    @cached_property
+    def _readers(self) -> dict[str, Container]:
+        return {file.name: file.reader for file in self.files}
+
+    def _is_replaced(self, name: str) -> bool:
+        path = path_of(self.root) / name
+        return path.exists() and has_changed(path, self._readers[name], self.annotations[name])
 
     def worker(self, out: OutputFolder, run: RunOptions) -> Worker:
+        @cache
+        def require(name: str, version: str | None) -> None:
+            if self._is_replaced(name):
+                raise UsageError(
+                    f"{name} has changed since the job was planned. Restore it, or add --overwrite"
+                )
+
+        def require_as_planned(name: str) -> None:
+            require(name, version_now(f"{self.root}/{name}"))
+
         return ConversionWorker(
-            out, self._survey, self.chunks, self.spool, self.settings, run, self.target(out)
+            out,
+            self._survey,
+            self.chunks,
+            self.spool,
+            self.settings,
+            run,
+            self.target(out),
+            require_as_planned,
         )
 
     @property

@@ -8,6 +8,7 @@ from typing import IO, NamedTuple
 import xxhash
 
 from vlmprep.commands.convert.spool import Spool, member_key
+from vlmprep.core.errors import UsageError
 from vlmprep.core.limits import MAX_CLIP_BYTES
 from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.format.folder import OutputFolder
@@ -89,10 +90,15 @@ class ArchiveJoin:
         views = [
             (number, each) for number, store in stores for each in store.places.streamed if each.path == path
         ]
-        top = None
+        top, spellings = None, dict[str, str]()
         with reading_tar(path):
             for members, size, content in stream_members(path, in_order=False):
                 top = top_folder(members[0]) if top is None else top
+                if (twin := spellings.setdefault(loose_form(members[0]), members[0])) != members[0]:
+                    raise UsageError(
+                        f"{path} has both {twin} and {members[0]}, which can't be told apart while it is "
+                        "streamed. Unpack it, or make it a plain tar"
+                    )
                 names = [
                     (number, name)
                     for member in members

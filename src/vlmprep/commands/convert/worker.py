@@ -1,6 +1,6 @@
 """A conversion's chunk: where its records come from, and their way through the steps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import cache, cached_property
 from itertools import islice
@@ -12,7 +12,6 @@ from vlmprep.commands.convert.streaming import ArchiveJoin, Orders
 from vlmprep.core.rejects import Reject
 from vlmprep.core.sample import SPLITS, Sample
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.jobs.fingerprints import archive_mark
 from vlmprep.jobs.plan import Assignment, Receipt
 from vlmprep.models.target import TargetSpec
 from vlmprep.options.groups import RunOptions
@@ -24,6 +23,8 @@ from vlmprep.sources.samples import SampleReader
 from vlmprep.sources.survey import Survey
 from vlmprep.steps.pipeline import Pipeline
 from vlmprep.storage.ahead import Extent, fetched_ahead
+from vlmprep.storage.paths import version_now
+from vlmprep.storage.versions import note_input
 
 
 class ConversionWorker:
@@ -36,7 +37,9 @@ class ConversionWorker:
         settings: ConversionSettings,
         run: RunOptions,
         target: TargetSpec,
+        require_as_planned: Callable[[str], None],
     ) -> None:
+        self._require_as_planned = require_as_planned
         self._out, self._source, self._chunks, self._spool_name = out, source, chunks, spool
         self._reader = SampleReader(source, settings, spill := Spill(out.temporary_path))
         self._pipeline = Pipeline(target, settings, self._reader.store, spill, run.decode_timeout)
@@ -57,7 +60,7 @@ class ConversionWorker:
             yield from self._convert(
                 receipt, (entry for part in chunk.ranges() for entry in self._in_place(*part))
             )
-        receipt.media |= {path: archive_mark(path) for path in sorted(self._reader.stores.end_chunk())}
+        self._reader.stores.end_chunk()
         receipt.splits, self._reader.splits_seen = self._reader.splits_seen, {}
 
     def _convert(self, receipt: Receipt, entries: Iterable[Entry]) -> Iterator[Sample | Reject]:
@@ -92,17 +95,20 @@ class ConversionWorker:
     def _in_place(self, number: int, start: int, stop: int | None) -> Iterator[Entry]:
         file = self._source.files[number]
         path = self._source.root / file.name
+        self._require_as_planned(file.name)  # The chunks were cut for that version.
         if isinstance(file.reader, Table):
             if self._cursor is None or self._cursor.path != path or self._cursor.position > start:
                 self._cursor = TableCursor(file.reader, path, start)
             records: Iterable[Record] = self._cursor.read(start, stop or 0)
         else:
             records = islice(file.reader.read(path), stop)
-        return (Entry(number, row, record) for row, record in enumerate(records, start))
+        yield from (Entry(number, row, record) for row, record in enumerate(records, start))
+        self._require_as_planned(file.name)
 
     def _joined(self, chunk: Chunk, orders: Orders, receipt: Receipt) -> Iterator[Sample | Reject]:
         archives, claimed = [chunk.archive] if chunk.archive else orders.archives, list[int]()
-        receipt.media = {path: archive_mark(path) for path in archives}
+        for archive in archives:
+            note_input(archive, version_now(archive))
         used = {file.places_of(split) for file in self._source.files for split in SPLITS}
         stores = {places: self._reader.store(places) for places in used}
         with closing(ArchiveJoin(self._spool, stores, orders.skip, self._out)) as join:

@@ -2,18 +2,21 @@
 
 import difflib
 import logging
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vlmprep.commands.curate.benchmarks import BenchmarkOpener, Opened
 from vlmprep.commands.curate.duplicates import find_duplicates
-from vlmprep.commands.curate.leaks import find_leaks, open_benchmark
+from vlmprep.commands.curate.leaks import find_leaks
 from vlmprep.commands.curate.settings import CurationSettings
 from vlmprep.core.arrays import Bools, Ints
 from vlmprep.core.errors import UsageError
@@ -24,7 +27,6 @@ from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.where import where_holds
 from vlmprep.media.image_repair import data_uri
 from vlmprep.sources.find.selection import require_subsets
-from vlmprep.storage.paths import path_of
 
 log = logging.getLogger(__name__)
 _PAIRS_SHOWN = 12
@@ -88,7 +90,10 @@ def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: 
             removals.remove(judged.outcomes.verdict == Verdict[code.upper()], code, f"Its verdict is {code}.")
     fetcher = SampleFetcher.of(judged.setup.selections)
     if settings.against:
-        _remove_leaks(removals, judged, fetcher, settings, workers)
+        with tempfile.TemporaryDirectory() as scratch:
+            opener = BenchmarkOpener(fetcher, judged.setup.target, workers, Path(scratch))
+            benchmarks = [each for name in settings.against for each in opener.open(str(name))]
+            _remove_leaks(removals, judged.table, fetcher, benchmarks, workers)
     if settings.dedupe:
         _remove_duplicates(removals, judged.table, keys, fetcher, settings.dedupe == "near", workers)
     for name, rows in subsets.items() if settings.max_per_subset else ():
@@ -118,16 +123,9 @@ def _pair(reason: str, key: str, twin: str, pictures: list[bytes]) -> dict[str, 
 
 
 def _remove_leaks(
-    removals: Removals,
-    judged: Judged,
-    fetcher: SampleFetcher,
-    settings: CurationSettings,
-    workers: int | None,
+    removals: Removals, table: pa.Table, fetcher: SampleFetcher, benchmarks: list[Opened], workers: int | None
 ) -> None:
-    table, rows = judged.table, []
-    benchmarks = [
-        open_benchmark(path_of(path), fetcher, judged.setup.target, workers) for path in settings.against
-    ]
+    rows = []
     trained = np.flatnonzero(pc.equal(table["split"], "train").to_numpy() & (removals.cause < 0))
     for row, (position, original) in find_leaks(fetcher, table, trained, benchmarks, workers):
         rows.append(row)

@@ -1,5 +1,6 @@
 """`vlmprep curate`."""
 
+import logging
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -18,7 +19,10 @@ from vlmprep.jobs.start import go_on
 from vlmprep.jobs.submit import show_script
 from vlmprep.options.commands import Curate
 from vlmprep.options.groups import RunOptions
+from vlmprep.sources.find.locate import Source
 from vlmprep.storage.paths import path_of
+
+log = logging.getLogger(__name__)
 
 
 def curate(options: Curate) -> dict[str, Any]:
@@ -39,10 +43,17 @@ def _settings(options: Curate, out: OutputFolder) -> CurationSettings:
     check_codes(options.drop)
     if options.skip_token_counts:
         raise UsageError("curate chooses and repairs by the counts. Leave out --skip-token-counts.")
-    datasets, against = (
-        [str(path_of(path).resolve()) for path in paths] for paths in (options.datasets, options.against)
-    )
+    datasets = [str(path_of(path).resolve()) for path in options.datasets]
+    against = [
+        each.name if each.on_hub else str(path_of(each.name).resolve())
+        for each in map(Source.named, options.against)
+    ]
     selections = open_inputs(datasets)
+    if sum(bool(each.shares) for each in selections) > 1:
+        log.warning(
+            "A blend is curated as its parts: each sample is stored once, and the weights are not kept. "
+            "To keep them, curate each part alone, and blend the results."
+        )
     for root in (*(each.dataset.root for each in selections), *map(path_of, against)):
         if out.root.resolve().is_relative_to(root):
             raise UsageError(f"--output-dir {out.root} is in {root}, which curate only reads. Give another.")
@@ -68,7 +79,7 @@ def _settings(options: Curate, out: OutputFolder) -> CurationSettings:
 
 def _preview(settings: CurationSettings, run: RunOptions) -> dict[str, Any]:
     judged = judged_inputs(settings, target_of(settings), run.num_workers)
-    removals = choose(judged, unique_keys(judged.table), settings, run.num_workers)
+    removals = choose(judged, unique_keys(judged), settings, run.num_workers)
     return {
         "state": "dry_run",
         "rows": len(judged),

@@ -1,8 +1,10 @@
 """--dedupe. Only samples with the same text can be copies, so only those have their pictures read."""
 
+import re
 import tempfile
 from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ from vlmprep.dataset.fetching import Place, SampleFetcher, evenly, in_batches
 from vlmprep.media.likeness import are_alike, sketch
 
 _BATCH = 500
+_TAG_AND_SPACE = re.compile(rf"(?:{TAG.pattern})\s*")
+_SPACE = re.compile(r"\s*\n([^\S\n]*)|\s+")
 
 
 def find_duplicates(
@@ -47,11 +51,17 @@ def find_duplicates(
         yield from ((int(batch[copy]), int(batch[original])) for copy, original in pairs)
 
 
+def _spaced_alike(text: str) -> str:
+    """Without tags, and with single spaces. Indentation stays, since it is the meaning of code and lists."""
+    text = _TAG_AND_SPACE.sub("", text).rstrip().removeprefix(" ")
+    return _SPACE.sub(lambda match: f"\n{match[1]}" if match[1] else " ", "\n" + text)
+
+
 def _text_hash(contents: Contents, near: bool) -> int:
     """0 for a conversation that can't be read."""
 
     def form(content: Any) -> Any:
-        return " ".join(TAG.sub("", text_of(content)).split()) if near else plain_content(content)
+        return _spaced_alike(text_of(content)) if near else plain_content(content)
 
     if not (conversation := contents.conversation):
         return 0
@@ -64,9 +74,8 @@ def _text_hashes(fetcher: SampleFetcher, near: bool, places: list[Place]) -> Any
 
 
 def _pictures(contents: Contents) -> list[bytes]:
-    """Its images, and the first, middle and last frame of each clip."""
-    clips = (frames for frames in contents.videos if frames)
-    return contents.imgs + [frames[at] for frames in clips for at in (0, len(frames) // 2, -1)]
+    """All frames, since a still camera's event may be in any."""
+    return contents.imgs + [frame for frames in contents.videos for frame in frames]
 
 
 def _copies(fetcher: SampleFetcher, near: bool, places: list[Place]) -> list[tuple[int, int]]:
@@ -76,7 +85,7 @@ def _copies(fetcher: SampleFetcher, near: bool, places: list[Place]) -> list[tup
         for number, place in enumerate(fetcher.ahead(places)):
             contents = fetcher.contents(place)
             if text != (text := _text_hash(contents, near)):
-                seen, similar = dict[bytes, int](), _Similar(fetcher, Path(scratch, "sketches"))
+                seen, similar = dict[bytes, int](), _Similar(fetcher, Path(scratch))
             if contents.problems:
                 continue
             media = [contents.imgs, *contents.videos]
@@ -94,27 +103,29 @@ class _Similar:
     """The samples of one text that are no copies, by all of their pictures."""
 
     def __init__(self, fetcher: SampleFetcher, scratch: Path) -> None:
-        scratch.unlink(missing_ok=True)
-        self._fetcher, self._gallery = fetcher, Gallery(scratch)
+        self._fetcher, self._scratch = fetcher, scratch
         self._owners: list[tuple[int, Place]] = []
 
+    @cached_property
+    def _gallery(self) -> Gallery:
+        return Gallery(self._scratch)
+
     def original_of(self, number: int, place: Place, contents: Contents) -> int:
-        try:
-            own = list(map(sketch, _pictures(contents)))
-        except BadRow:
-            return number
-        # Samples may share their first picture, or their last, with very many others.
-        for picture in own[:1] + own[1:][-1:]:
-            for earlier, where in dict.fromkeys(self._owners[row] for row in self._gallery.like(picture)):
-                if self._is_copy(contents, own, where):
+        pictures = _pictures(contents)
+        with suppress(BadRow):
+            # Samples may share their first picture, or their last, with very many others.
+            own = [sketch(pictures[at]) for at in sorted({0, len(pictures) // 2, len(pictures) - 1})]
+            candidates = (self._owners[row] for picture in own for row in self._gallery.like(picture))
+            for earlier, where in dict.fromkeys(candidates):
+                if _is_copy(contents, self._fetcher.contents(where)):
                     return earlier
-        for picture in own[:1] + own[1:][-1:]:
-            self._gallery.add(picture)
-            self._owners.append((number, place))
+            for picture in own:
+                self._gallery.add(picture)
+                self._owners.append((number, place))
         return number
 
-    def _is_copy(self, contents: Contents, own: list[np.void], place: Place) -> bool:
-        other = self._fetcher.contents(place)
-        if [len(contents.imgs), *map(len, contents.videos)] != [len(other.imgs), *map(len, other.videos)]:
-            return False
-        return len(own) == 1 or all(map(are_alike, own, map(sketch, _pictures(other))))
+
+def _is_copy(one: Contents, other: Contents) -> bool:
+    """Raises BadRow."""
+    counts = [[len(each.imgs), *map(len, each.videos)] for each in (one, other)]
+    return counts[0] == counts[1] and all(map(are_alike, _pictures(one), _pictures(other)))

@@ -1,45 +1,52 @@
 """Sketches of many pictures on a scratch disk, and an index that finds those like a given one."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import faiss
 import numpy as np
+import numpy.typing as npt
 
-from vlmprep.media.likeness import SKETCH, are_alike, may_be_alike
+from vlmprep.media.likeness import SKETCH, alike
 
-# Four tables, each probed with a bit flipped, find every hash within 7 bits and most within 10.
-_TABLES, _FLIPS, _RADIUS = 4, 1, 11
-_MOST_CANDIDATES = 2000
-_MOST_COMPARED = 12
+# A graph of neighbours costs the same however alike the pictures are. A hash puts all charts in one bucket.
+_LINKS, _BREADTH = 16, 64
+_CANDIDATES, _MOST_COMPARED = 16, 4
+
+
+def _point(picture: np.void) -> npt.NDArray[np.float32]:
+    """The same at any brightness, and within a byte."""
+    coarse = picture["coarse"].reshape(1, -1).astype(np.float32)
+    return np.asarray(np.clip(128 + 40 * (coarse - coarse.mean()) / max(coarse.std(), 1), 0, 255).round())
 
 
 class Gallery:
-    """The file holds SKETCH records. Several processes may search one that is no longer added to."""
+    """Several processes may search one that has been saved."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         faiss.omp_set_num_threads(1)
-        self._path, self._index = path, faiss.IndexBinaryMultiHash(64, _TABLES, 64 // _TABLES)
-        self._index.nflip = _FLIPS
+        self._file, self._saved = folder / "sketches", folder / "index"
         self._sketches = np.zeros(0, SKETCH)
-        self.size = path.stat().st_size // SKETCH.itemsize if path.exists() else 0
-        if self.size:
-            self._sketches = np.memmap(path, SKETCH, "r")
-            self._index.add(np.ascontiguousarray(self._sketches["hash"]))
+        if self._saved.exists():
+            self._index = faiss.read_index(str(self._saved))
+            self._sketches = np.memmap(self._file, SKETCH, "r")
+        else:
+            size, in_bytes = SKETCH["coarse"].itemsize, faiss.ScalarQuantizer.QT_8bit_direct
+            self._index = faiss.IndexHNSWSQ(size, in_bytes, _LINKS)  # type: ignore[arg-type]
+            self._index.train(np.zeros((1, size), np.float32))
+            self._index.hnsw.efSearch = _BREADTH
 
     def add(self, picture: np.void) -> None:
-        if self.size == len(self._sketches):
-            self._sketches = np.memmap(
-                self._path, SKETCH, "r+" if self.size else "w+", shape=2 * self.size + 8
-            )
-        self._sketches[self.size] = picture
-        self._index.add(picture["hash"][None])
-        self.size += 1
+        if (size := self._index.ntotal) == len(self._sketches):
+            self._sketches = np.memmap(self._file, SKETCH, "r+" if size else "w+", shape=2 * size + 8)
+        self._sketches[size] = picture
+        self._index.add(_point(picture))
 
-    def like(self, picture: np.void) -> Iterator[int]:
-        """The numbers of the pictures that are the same as this one, the closest first."""
-        _, distances, rows = self._index.range_search(picture["hash"][None], _RADIUS)
-        nearest = rows[np.lexsort((rows, distances))[:_MOST_CANDIDATES]]
-        for row in may_be_alike(picture, self._sketches, nearest)[:_MOST_COMPARED]:
-            if are_alike(picture, self._sketches[row]):
-                yield row
+    def save(self) -> None:
+        if self._index.ntotal:
+            faiss.write_index(self._index, str(self._saved))
+
+    def like(self, picture: np.void) -> list[int]:
+        """The numbers of the pictures whose sketch is like this one, the closest first."""
+        rows = self._index.search(_point(picture), _CANDIDATES)[1][0]
+        rows = rows[rows >= 0]
+        return list(rows[alike(picture, self._sketches[rows], _MOST_COMPARED)].tolist())

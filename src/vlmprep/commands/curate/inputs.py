@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from vlmprep.commands.curate.leaks import image_files, is_dataset
+from vlmprep.commands.curate.benchmarks import files_in, is_dataset
 from vlmprep.commands.curate.settings import CurationSettings
-from vlmprep.core.arrays import first_alike
 from vlmprep.core.errors import UsageError
+from vlmprep.core.hashing import stable_hash
 from vlmprep.core.problems import Problem
+from vlmprep.core.sample import readable
+from vlmprep.dataset.fetching import places_in
 from vlmprep.dataset.format.writer import MAX_KEY_LENGTH
 from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.opening import Selection, open_datasets
@@ -25,25 +28,53 @@ from vlmprep.sources.find.splits import split_called
 from vlmprep.storage.paths import path_of
 
 _KEY_LETTERS = r"A-Za-z0-9_+=,()\[\]@-"
+_NO_SUBSET = "default"
 _NEED_DECODING = {Problem.DAMAGED_IMAGE.code, Problem.UNDECODABLE_IMAGE.code}
 
 
 def open_inputs(paths: Sequence[str]) -> list[Selection]:
     selections = [selection for path in paths for selection in open_datasets(dataset_path(path_of(path)))]
-    if not selections or len({(each.dataset.split_file, str(each.renamed)) for each in selections}) < len(
-        selections
-    ):
-        raise UsageError("Name each dataset once. To see more of one, give it a --weight in 'vlmprep blend'.")
+    shards = [(each.dataset.root.resolve(), name) for each in selections for name in dict(each.shards())]
+    if not selections or len(set(shards)) < len(shards):
+        raise UsageError(
+            "Name each dataset once, alone or in a blend. To see more of one, give it a --weight in "
+            "'vlmprep blend'."
+        )
     return selections
 
 
+def input_names(selections: list[Selection]) -> list[str]:
+    """Their folders' names, with as many folders above as it takes to tell them apart."""
+    roots, depth = [each.dataset.root.resolve().parts for each in selections], 1
+    while len({root[-depth:] for root in roots}) < len(set(roots)):
+        depth += 1
+    return [readable("/".join(root[-depth:])) for root in roots]
+
+
+def lineage(selections: list[Selection], table: pa.Table) -> list[dict[str, Any]]:
+    """For each input, what leads from its samples back to their rows."""
+    subsets = table.group_by("part").aggregate([("subset", "distinct")])
+    by_part = dict(zip(subsets["part"].to_pylist(), subsets["subset_distinct"].to_pylist(), strict=True))
+    inputs = []
+    for part, (name, each) in enumerate(zip(input_names(selections), selections, strict=True)):
+        about: dict[str, Any] = {
+            "name": name,
+            "root": str(each.dataset.root),
+            "subsets": sorted(by_part.get(part, [])),
+        }
+        if manifest := each.dataset.manifest:
+            about |= {"sources": manifest.sources, "rejects_by_reason": manifest.totals.rejects_by_reason}
+        inputs.append(about)
+    return inputs
+
+
 def fingerprint(path: str) -> str:
-    """Of a dataset or a folder of images, without reading shards or images."""
+    """Of a dataset or another benchmark, without reading shards or media."""
     root, digest = path_of(path), xxhash.xxh3_64()
     if not root.exists():
         return ""
     if not is_dataset(root):
-        files = [root / name for name in image_files(root)]
+        files = [root / name for name in files_in(root)] if root.is_dir() else [root]
     else:
         files = []
         for selection in open_inputs([path]):
@@ -60,10 +91,13 @@ def fingerprint(path: str) -> str:
 def judged_inputs(settings: CurationSettings, target: Target, workers: int | None) -> Judged:
     """Judged as they would be in the output, whose processor keeps every frame."""
     selections, tables = open_inputs(settings.datasets), []
-    for selection in selections:
+    for selection, name in zip(selections, input_names(selections), strict=True):
         table = table_of_selection(selection, target, workers)
         if settings.decode_images or not _NEED_DECODING.isdisjoint(settings.drop):
             table = _with_decoding(table, selection, target, workers)
+        if len(selections) > 1:
+            subsets = pc.if_else(pc.equal(table["subset"], _NO_SUBSET), name, table["subset"])
+            table = table.set_column(table.schema.get_field_index("subset"), "subset", subsets)
         names = pc.dictionary_encode(table["split"]).combine_chunks()
         splits = pa.array(map(split_called, names.dictionary.to_pylist()), pa.string()).take(names.indices)
         tables.append(table.set_column(table.schema.get_field_index("split"), "split", splits))
@@ -83,20 +117,17 @@ def _with_decoding(table: pa.Table, selection: Selection, target: Target, worker
     return table.set_column(table.schema.get_field_index("media_problems"), "media_problems", problems)
 
 
-def unique_keys(table: pa.Table) -> pa.Array:
-    """Each sample's own key, unless an earlier one has it or it is unfit. Then its position is added."""
+def unique_keys(judged: Judged) -> pa.Array:
+    """Each sample's own key. If another has it too, or it is unfit, a hash of its place is added."""
+    table, names = judged.table, input_names(judged.setup.selections)
     keys = table["key"].combine_chunks()
-    first = first_alike(pc.dictionary_encode(keys).indices.to_numpy())
+    numbers = pc.dictionary_encode(keys).indices.to_numpy()
     is_fit = pc.match_substring_regex(keys, f"^[{_KEY_LETTERS}]{{1,{MAX_KEY_LENGTH}}}$").to_numpy(False)
-    changes = ~is_fit | (first != np.arange(len(keys)))
-    taken = keys.filter(~changes)
-    rows, salt = np.flatnonzero(changes).tolist(), 0
-    stems = [
-        re.sub(f"[^{_KEY_LETTERS}]", "_", key)[: MAX_KEY_LENGTH - 20]
-        for key in keys.filter(changes).to_pylist()
+    changes = ~is_fit | (np.bincount(numbers)[numbers] > 1)
+    rows = table.filter(changes)
+    new = [
+        re.sub(f"[^{_KEY_LETTERS}]", "_", place.key)[: MAX_KEY_LENGTH - 20]
+        + f"-{stable_hash(ascii((names[place.part], place[1:], split))):016x}"
+        for place, split in zip(places_in(rows), rows["split"].to_pylist(), strict=True)
     ]
-    while True:
-        new = pa.array([f"{stem}-{row + salt:x}" for stem, row in zip(stems, rows, strict=True)], pa.string())
-        if not pc.any(pc.is_in(new, taken)).as_py():
-            return pc.replace_with_mask(keys, pa.array(changes), new)
-        salt += len(keys)
+    return pc.replace_with_mask(keys, pa.array(changes), pa.array(new, pa.string()))

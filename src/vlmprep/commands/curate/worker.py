@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from vlmprep.commands.curate.order import read_chunk
 from vlmprep.commands.curate.settings import CurationSettings
 from vlmprep.commands.writing.encoding import Encoded
+from vlmprep.core.errors import UsageError
+from vlmprep.core.hashing import stable_hash
 from vlmprep.core.problems import mask_named
 from vlmprep.core.rejects import Reject, Removed
 from vlmprep.core.sample import Sample
+from vlmprep.dataset.contents import Contents, read_contents
 from vlmprep.dataset.fetching import Place, SampleFetcher, places_in
+from vlmprep.dataset.format.checksums import shard_digest
+from vlmprep.dataset.format.codec import stored_frames
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Assignment, Receipt
 from vlmprep.models.counts.facts import ImageFacts, SampleFacts, TextCounts, VideoFacts
@@ -21,6 +28,8 @@ from vlmprep.sources.archives.places import MediaPlaces
 from vlmprep.sources.archives.spill import Spill
 from vlmprep.sources.stored import stored_sample
 from vlmprep.steps.pipeline import Pipeline
+from vlmprep.storage.paths import path_of, version_now
+from vlmprep.storage.versions import note_input
 
 _ANY_RATE = 1e6
 
@@ -31,11 +40,13 @@ class CurationWorker:
         out: OutputFolder,
         fetcher: SampleFetcher,
         order: Path,
+        checksums: list[dict[str, str]],
         settings: CurationSettings,
         run: RunOptions,
         target: TargetSpec,
     ) -> None:
-        self._fetcher, self._order = fetcher, order
+        self._fetcher, self._order, self._checksums = fetcher, order, checksums
+        self._fraction = settings.validation_fraction
         options, spill = SampleOptions.among(vars(settings) | {"fps": _ANY_RATE}), Spill(out.temporary_path)
         nowhere = MediaStores(spill)[MediaPlaces([], [], [], [])]  # All media are in their samples.
         self._pipeline = Pipeline(target, options, lambda _: nowhere, spill, run.decode_timeout)
@@ -44,8 +55,11 @@ class CurationWorker:
         self._pipeline.close()
 
     def results(self, assignment: Assignment, receipt: Receipt) -> Iterator[Sample | Encoded | Removed]:
+        for shard, checksum in self._checksums[assignment.chunk].items():
+            _require_sound(shard, checksum)
         table, causes = read_chunk(self._order, assignment.chunk)
         for place, row in zip(self._fetcher.ahead(places_in(table)), table.to_pylist(), strict=True):
+            note_input(self._fetcher.shard(place))
             if row["cause"] >= 0:
                 reason, detail = causes[row["cause"]]
                 yield Removed(place.key, self._fetcher.trace(place)["id"], reason, detail, row["twin"])
@@ -64,9 +78,41 @@ class CurationWorker:
         )
         counts = TextCounts._make(row[name] for name in TextCounts._fields)
         counts = counts._replace(text_problems=mask_named(row["text_problems"]))
-        return Encoded(list(self._fetcher.members(place).values()), facts, counts)
+        members = self._fetcher.members(place)
+        copied = Encoded(list(members.values()), facts, counts)
+        if (draw := self._draw(row)) is None:
+            return copied
+        contents = read_contents(members, self._fetcher.parts[place.part].field_map)
+        return copied._replace(draw=draw, links=_links(contents))
+
+    def _draw(self, row: dict[str, Any]) -> int | None:
+        """Publishing moves the samples that are drawn to val."""
+        return stable_hash(row["new_key"]) if self._fraction and row["split"] == "train" else None
 
     def _converted(self, place: Place, row: dict[str, Any]) -> Sample | Reject:
         names = {name: row[name] for name in ("subset", "split", "may_shrink")}
         (result,) = self._pipeline([stored_sample(self._fetcher, place, key=row["new_key"], **names)])
+        if isinstance(result, Sample) and (draw := self._draw(row)) is not None:
+            result.draw, result.links = draw, _links(self._fetcher.contents(place))
         return result
+
+
+def _links(contents: Contents) -> list[int]:
+    """Stretches of one clip have other frames, and the same name."""
+    clips = (stored_frames(contents, number).clip for number in range(len(contents.videos)))
+    media = (
+        *contents.imgs,
+        *map(b"".join, contents.videos),
+        *(ascii(name).encode() for name in clips if name),
+    )
+    return list(map(xxhash.xxh3_64_intdigest, media))
+
+
+def _require_sound(shard: str, checksum: str) -> None:
+    note_input(shard, version_now(shard))
+    with path_of(shard).open("rb") as file:
+        if shard_digest(file) != checksum:
+            raise UsageError(
+                f"{shard} is damaged, or was written again since this job was planned. Restore it, or "
+                "exclude it in its split.yaml, and add --overwrite"
+            )

@@ -17,6 +17,7 @@ from vlmprep.commands.stats.what_if import Curve
 from vlmprep.core.conversation import text_of
 from vlmprep.core.rejects import BadRow
 from vlmprep.core.wording import recipe_encoder_lines
+from vlmprep.dataset.format.manifest import Manifest
 from vlmprep.dataset.judged import Judged
 from vlmprep.media.image_repair import data_uri
 
@@ -38,6 +39,9 @@ def write_page(path: Path, report: dict[str, Any], judged: Judged, curves: list[
         width=charts.WIDTH,
         height=charts.HEIGHT,
         costliest=_costliest(judged),
+        inputs=[
+            each for selection in judged.setup.selections for each in _inputs(selection.dataset.manifest)
+        ],
         rejects=list(_reject_examples(judged)),
     )
 
@@ -73,6 +77,10 @@ def _costliest(judged: Judged) -> list[dict[str, Any]]:
             ]
             row["thumbnails"] = [data_uri(image, 160) for image in (contents.imgs + frames)[:_THUMBNAILS]]
     return rows
+
+
+def _inputs(manifest: Manifest | None) -> list[dict[str, Any]]:
+    return list(manifest.sources.get("inputs", [])) if manifest else []
 
 
 def _matched_pairs(judged: Judged) -> Iterator[dict[str, Any]]:

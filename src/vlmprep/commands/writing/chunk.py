@@ -1,6 +1,7 @@
 """Running one chunk. This is the one routine that writes shards, from a shell or under any scheduler."""
 
 import io
+import json
 from collections import Counter
 from contextlib import ExitStack
 
@@ -17,12 +18,14 @@ from vlmprep.core.sample import SPLITS, Sample
 from vlmprep.dataset.format.codec import MEMBERS
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.format.writer import ShardWriter
+from vlmprep.jobs.inputs import inputs_read
 from vlmprep.jobs.plan import Assignment, Receipt
-from vlmprep.jobs.receipts import write_chunk_file, write_receipt
+from vlmprep.jobs.receipts import INPUTS, write_chunk_file, write_receipt
 from vlmprep.models.counts.fact_tables import rows_table, side_by_side, table_of
 from vlmprep.models.target import Target
 from vlmprep.models.text.tally import Tally
 from vlmprep.options.groups import RunOptions
+from vlmprep.storage.versions import watching
 
 _ROWS_PER_PROGRESS = 100
 
@@ -64,7 +67,10 @@ class ChunkRunner:
         self._worker = self._worker or self._plan.worker(self._out, self._run)
         receipt = Receipt(assignment.chunk, self._plan.identity)
         try:
-            self._write(receipt, self._worker.results(assignment, receipt))
+            with watching() as reads:
+                self._write(receipt, self._worker.results(assignment, receipt))
+            if inputs := inputs_read(reads):
+                write_chunk_file(self._out, receipt, INPUTS, json.dumps(inputs).encode())
             write_receipt(self._out, receipt)
         except BaseException:
             self.close()  # Its open files may be the cause.

@@ -40,6 +40,11 @@ class DatasetJob(DatasetPlan):
         with_energon = not run.skip_energon_prepare
         provide_processor(out, self)
         if not publish.is_published(out, receipts, with_energon):
+            if changes := self.replaced_inputs():
+                raise UsageError(
+                    f"{out.root} can't be published: {changes[0]} since the job was planned. "
+                    "Restore it, or run the converter with --overwrite."
+                )
             self._refuse_rejects(out, receipts, run.max_reject_fraction)
             if moves := misplaced(out, self, receipts):
                 resplit(out, self, moves, run.num_workers or allotted_cpus())

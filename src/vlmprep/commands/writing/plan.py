@@ -42,7 +42,12 @@ class DatasetPlan(Plan):
         """What the manifest says of the input."""
 
     @abstractmethod
-    def changed_inputs(self) -> list[str]: ...
+    def replaced_inputs(self) -> list[str]:
+        """Those that planning relied on, and that are now there with another content."""
+
+    def changed_inputs(self) -> list[str]:
+        """All that keeps the job from going on."""
+        return self.replaced_inputs()
 
     @abstractmethod
     def worker(self, out: OutputFolder, run: RunOptions) -> Worker: ...

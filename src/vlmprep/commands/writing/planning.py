@@ -16,6 +16,7 @@ import xxhash
 from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.dataset.setup import dataset_path
 from vlmprep.jobs.plan import load_plan, save_plan
 from vlmprep.models.defaults import default_limits, encoder_for
 from vlmprep.models.families.qwen3_vl import Qwen3VL
@@ -78,6 +79,8 @@ def plan_job(
     """The plan that is in the folder, if it is for this request. Otherwise the one that `make` gives."""
     if out.root.exists() and not out.root.is_dir():
         raise UsageError(f"--output-dir {out.root} is a file. Give a folder.")
+    if (blend := dataset_path(out.root)) != out.root:
+        raise UsageError(f"{blend} would be read in place of a dataset beside it. Use another --output-dir.")
     is_task = run.num_tasks is not None and run.task_id is not None
     # Looked at before the plan, which is written first: another task may be starting just now.
     occupied = out.meta.exists() or bool(out.shard_files())
@@ -95,7 +98,7 @@ def plan_job(
         )
     plan = _with_tools(settings, run, make)
     replaces = run.overwrite and not is_task and out.plan.exists()
-    # Starting again is another job even with the same settings: a loose image may have been replaced.
+    # Starting again is another job even with the same settings, so that no earlier receipt counts.
     salt = secrets.token_bytes(8) if replaces else b""
     identity = xxhash.xxh3_64_hexdigest(json.dumps(plan.to_json()).encode() + salt)
     plan = replace(plan, identity=identity, clears=replaces)

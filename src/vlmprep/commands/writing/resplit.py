@@ -1,6 +1,5 @@
 """Moving samples between train and val, once all chunks have told which pictures they show."""
 
-import hashlib
 import logging
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -10,7 +9,6 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
 from vlmprep.commands.writing.chunk import ChunkWriter, write_table
 from vlmprep.commands.writing.held_out import held_out
@@ -18,11 +16,12 @@ from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.commands.writing.publish import MEMBER_SIZES, chunk_tables
 from vlmprep.core.errors import VlmprepError, explain
 from vlmprep.core.processes import run_all
+from vlmprep.dataset.format.checksums import shard_digest
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.format.writer import BLOCK, padded
 from vlmprep.dataset.tables import read_parquet
 from vlmprep.jobs.plan import Receipt
-from vlmprep.jobs.receipts import chunk_file, finished_chunks, write_receipt
+from vlmprep.jobs.receipts import chunk_file, whole_chunks, write_receipt
 from vlmprep.storage.paths import opened_on_disk
 
 log = logging.getLogger(__name__)
@@ -69,10 +68,10 @@ def _rewrite(out: OutputFolder, plan: DatasetPlan, move: Move) -> None:
                 each.name: stack.enter_context(opened_on_disk(out.root / each.name))
                 for each in receipt.shards
             }
-            is_sound = all(_digest(files[shard.name]) == shard.xxh3_128 for shard in receipt.shards)
+            is_sound = all(shard_digest(files[shard.name]) == shard.xxh3_128 for shard in receipt.shards)
         except FileNotFoundError:
             is_sound = False
-        if finished_chunks(out, plan, [receipt.chunk]) != {receipt.chunk: receipt}:
+        if whole_chunks(out, plan, [receipt.chunk]) != {receipt.chunk: receipt}:
             return  # Another task is at it.
         out.remove(chunk_file(out, receipt.chunk, "json"))
         if not is_sound:
@@ -92,10 +91,6 @@ def _rewrite(out: OutputFolder, plan: DatasetPlan, move: Move) -> None:
         table = table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
     write_table(out, receipt, table)
     write_receipt(out, receipt)
-
-
-def _digest(file: BinaryIO) -> str:
-    return str(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())  # type: ignore[call-overload]
 
 
 def _members(file: BinaryIO, offset: int, sizes: list[int]) -> list[bytes]:

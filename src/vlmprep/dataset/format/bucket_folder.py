@@ -87,4 +87,7 @@ class BucketFolder(OutputFolder):
 
 
 def output_folder(root: Path) -> OutputFolder:
-    return BucketFolder(root) if isinstance(root, RemotePath) else OutputFolder(root)
+    if not isinstance(root, RemotePath):
+        return OutputFolder(root)
+    root.object.require_conditional_writes()
+    return BucketFolder(root)

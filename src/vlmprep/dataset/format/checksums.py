@@ -1,8 +1,9 @@
 """Checksums, by which damage to vlmprep's own files is told from what they were meant to say."""
 
+import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import xxhash
 
@@ -14,7 +15,7 @@ def with_checksum(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def without_checksum(value: dict[str, Any]) -> dict[str, Any]:
-    """Raises ValueError if it has changed. The first release with_checksum nothing."""
+    """Raises ValueError if it has changed. The first release wrote no checksums."""
     content = {name: item for name, item in value.items() if name != _FIELD}
     if _FIELD in value and with_checksum(content) != value:
         raise ValueError("it has changed since it was written")
@@ -31,3 +32,8 @@ def file_digest(path: Path) -> str | None:
     except FileNotFoundError:
         return None
     return state.hexdigest()
+
+
+def shard_digest(file: BinaryIO) -> str:
+    """As the manifest has it."""
+    return str(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())  # type: ignore[call-overload]

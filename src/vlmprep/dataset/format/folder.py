@@ -42,6 +42,7 @@ class OutputFolder:
         self.samples = self.own / "samples.parquet"
         self.rejects = self.own / "rejects.jsonl"
         self.removed = self.own / "removed.jsonl"
+        self.input_rejects = self.own / "input-rejects.jsonl"
         self.matches = self.own / "matches.json"
         self.processor = self.own / "processor"
         self.counts = self.own / "counts"
@@ -180,6 +181,7 @@ class OutputFolder:
                 self.samples,
                 self.rejects,
                 self.removed,
+                self.input_rejects,
                 self.matches,
                 self.last_info,
                 self.failures,

@@ -21,6 +21,7 @@ from vlmprep.dataset.format.codec import MEMBERS
 from vlmprep.dataset.format.writer import BLOCK, padded, tar_header
 from vlmprep.storage.paths import read_bytes_at
 from vlmprep.storage.remote import RemotePath
+from vlmprep.storage.versions import saw, version_of
 
 _OCTAL = re.compile(rb"[0-7]{11}")
 
@@ -72,6 +73,7 @@ def _reading(shard: Path, start: int, size: int) -> Iterator[Callable[[int, int]
         yield lambda length, offset: data[offset - start : offset - start + length]
     else:
         with shard.open("rb", buffering=0) as file:
+            saw(shard, version_of(os.fstat(file.fileno())))
             yield partial(os.pread, file.fileno())
 
 

@@ -25,6 +25,8 @@ class OpenArchives:
 
     def __init__(self) -> None:
         self._indexed: dict[str, Opened] = {}
+        self.versions: dict[str, str | None] = {}
+        """Of each, when it was indexed."""
         self.files = lru_cache(_MOST_OPEN_FILES)(self._open)
 
     @staticmethod
@@ -36,7 +38,7 @@ class OpenArchives:
 
     def __getitem__(self, path: str) -> Opened:
         if path not in self._indexed:
-            self.files(file := path_of(path))
+            self.versions[path] = self.files(file := path_of(path)).version
             is_tar = path.lower().endswith(".tar")
             self._indexed[path] = TarArchive(file) if is_tar else ZipArchive(file, self.files)
         return self._indexed[path]

@@ -15,6 +15,7 @@ from vlmprep.storage.ahead import held_size
 from vlmprep.storage.bucket import ObjectInfo
 from vlmprep.storage.paths import is_remote, path_of
 from vlmprep.storage.remote import RemotePath
+from vlmprep.storage.versions import saw, version_of
 
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 _FEW_NAMES = 1000
@@ -50,6 +51,7 @@ class DiskRoot:
         real = os.path.realpath(found) if is_link else self._real_folder(os.path.dirname(found)) + "/"
         if not real.startswith(self._allowed):
             raise self._link_leads_outside(path)
+        saw(Path(found), version_of(status))  # A clip is opened by another process.
         if stat.S_ISDIR(status.st_mode):
             return Found(Path(found), None)
         return Found(Path(found), status.st_size) if stat.S_ISREG(status.st_mode) else None

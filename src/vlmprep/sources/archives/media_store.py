@@ -21,6 +21,7 @@ from vlmprep.sources.archives.spill import Spill
 from vlmprep.storage.ahead import Extent, fetched_ahead
 from vlmprep.storage.paths import is_remote
 from vlmprep.storage.remote import RemotePath
+from vlmprep.storage.versions import note_input
 
 Item = TypeVar("Item")
 # A loose file has no known size yet. So much of it is asked for ahead, and the rest when it is read.
@@ -54,12 +55,11 @@ class MediaStores:
             self._sets[places] = ArchiveSet(places.own_archives, self.opened)
         return [self._sets[places], *self.archive_sets(places.shared)]
 
-    def end_chunk(self) -> set[str]:
-        """The archives read since the last call. The indexes of places that went unused are dropped."""
+    def end_chunk(self) -> None:
+        """Drop the indexes of places that have gone unused since the last call."""
         read, self.archives_read, self._stores = self.archives_read, set(), {}
         self._sets = {places: each for places, each in self._sets.items() if each.paths_used & read}
         self.opened.keep_only({path for each in self._sets.values() for path in each.paths_used})
-        return read
 
 
 class MediaStore:
@@ -135,6 +135,8 @@ class MediaStore:
             yield streamed
         for path, size in self._loose(folder):
             if size is None:
+                if not is_remote(path):  # A bucket's folder has no version.
+                    note_input(path)
                 yield [file.name for file in path.iterdir()]
         for archive, names in self._archives(folder):
             yield from map(archive.names_in, names)
@@ -145,12 +147,14 @@ class MediaStore:
             return reference
         path = self.path_of(reference)
         if loose := self._loose_file(path):
+            note_input(loose.path)
             check_size(loose.size, limit)
             return loose
         if found := self._member(path):
             archive, member = found
             check_size(member.size, limit)
-            self._stores.archives_read.add(str(archive.path))
+            self._stores.archives_read.add(name := str(archive.path))
+            note_input(name, self._stores.opened.versions.get(name))
             return archive.read(member, self._stores.spill, damaged)
         streamed = self.streamed.get(loose_form(path))
         if isinstance(streamed, BadRow):

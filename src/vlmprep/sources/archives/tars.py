@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, Any, Literal, NamedTuple, Self, cast
 
 from vlmprep.core.errors import UsageError
 from vlmprep.core.rejects import Reason
@@ -21,10 +21,42 @@ from vlmprep.storage.paths import path_of
 from vlmprep.storage.remote import RemotePath
 from vlmprep.storage.scratch import kept
 
+_MOST_PADDING = 2**20
+_USUAL_PADDING = 2 * tarfile.BLOCKSIZE + tarfile.RECORDSIZE
+
 
 class _Member(NamedTuple):
     offset: int
     size: int
+    sparse: Any = None
+    """For a sparse file, the offset and size of each stretch that is stored."""
+
+    @classmethod
+    def of(cls, info: tarfile.TarInfo) -> "_Member":
+        return cls(info.offset_data, info.size, info.sparse)
+
+    def open_in(self, tar: tarfile.TarFile) -> IO[bytes]:
+        info = tarfile.TarInfo()
+        info.offset_data, info.size, info.sparse = self
+        return cast(IO[bytes], tar.extractfile(info))
+
+
+class _Damaged(tarfile.TarError):
+    pass
+
+
+class _StrictInfo(tarfile.TarInfo):
+    """tarfile takes a bad header, or none, for the end."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        start = tar.offset
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if isinstance(error, tarfile.EOFHeaderError) or not start:  # type: ignore[attr-defined]
+                raise
+            raise _Damaged(f"neither a header nor the end is at byte {start:,}") from None
 
 
 @contextmanager
@@ -36,13 +68,28 @@ def reading_tar(path: Path | str) -> Iterator[None]:
         raise UsageError(f"{path} is cut short, or not a tar ({cause}). Download it again") from error
 
 
-def _members(tar: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
+def _members(tar: tarfile.TarFile, path: Path | str) -> Iterator[tuple[str, tarfile.TarInfo]]:
     """Files and links."""
     while member := tar.next():
         tar.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
         is_file = member.isfile() or member.islnk() or member.issym()
         if is_file and not is_litter(name := tidy(member.name).lstrip("/")):
             yield name, member
+    _require_only_padding(tar, path)
+
+
+def _require_only_padding(tar: tarfile.TarFile, path: Path | str) -> None:
+    """Reading to the end is also what checks a compressor's checksum."""
+    if tar.fileobj.read(2 * _MOST_PADDING).strip(b"\0"):
+        raise UsageError(
+            f"{path} goes on after its end at byte {tar.offset:,}, so it is damaged, or several tars joined. "
+            "Download it again, or unpack it with tar --ignore-zeros"
+        )
+    size = tar.fileobj.tell()
+    # A writer fills up its last record, whose size is the usual one or a power of two.
+    zeros, record = size - tar.offset, min(size & -size, _MOST_PADDING)
+    if zeros > max(_USUAL_PADDING, 2 * tarfile.BLOCKSIZE + record):
+        raise _Damaged(f"it has only zeros from byte {tar.offset:,}")
 
 
 def _target(name: str, link: tarfile.TarInfo) -> str:
@@ -50,13 +97,13 @@ def _target(name: str, link: tarfile.TarInfo) -> str:
     return posixpath.normpath(posixpath.join(folder, tidy(link.linkname))).lstrip("/")
 
 
-def _index(path: Path) -> tuple[list[tuple[str, int, int]], list[tuple[str, str]]]:
-    """Each file with its offset and size, and each link with its target."""
+def _index(path: Path) -> tuple[list[tuple[str, _Member]], list[tuple[str, str]]]:
+    """Each file with its place, and each link with its target."""
     files, links = [], []
-    with reading_tar(path), path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
-        for name, member in _members(tar):
+    with reading_tar(path), _opened(path, "r:") as tar:
+        for name, member in _members(tar, path):
             if member.isfile():
-                files.append((name, member.offset_data, member.size))
+                files.append((name, _Member.of(member)))
             else:
                 links.append((name, _target(name, member)))
     return files, links
@@ -66,13 +113,14 @@ class TarArchive:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._members: dict[str, _Member] = {}
+        self._alike: dict[str, _Member] = {}
         self._folders: dict[str, list[str]] = defaultdict(list)
         if isinstance(path, RemotePath):  # A tar has no index, so finding its members takes a pass over it.
             index = kept((str(path), path.stat()), lambda file: file.write_text(json.dumps(_index(path))))
             files, links = json.loads(index.read_bytes())
         else:
             files, links = _index(path)
-        for name, *place in files:
+        for name, place in files:
             self._add(name, _Member(*place))
         for name, target in links:
             if found := self.find(target):
@@ -81,28 +129,31 @@ class TarArchive:
         self.top = tops.pop() if len(tops) == 1 else ""
 
     def _add(self, name: str, member: _Member) -> None:
-        self._members[loose_form(name)] = member
+        self._members[name] = self._alike[loose_form(name)] = member
         self._folders[loose_form(posixpath.dirname(name))].append(posixpath.basename(name))
 
     def names(self) -> Iterator[str]:
         return iter(self._members)
 
     def find(self, name: str) -> _Member | None:
-        return self._members.get(loose_form(name))
+        return self._members.get(name) or self._alike.get(loose_form(name))
 
     def names_in(self, folder: str) -> list[str]:
         return self._folders.get(loose_form(folder), [])
 
     def extent(self, member: _Member) -> tuple[int, int]:
-        return member
+        return member[:2]
 
     def read(self, member: _Member, spill: Spill, damaged: Reason) -> Blob:
-        return FileSlice(self.path, *member)
+        if not member.sparse:
+            return FileSlice(self.path, member.offset, member.size)
+        with reading_tar(self.path), _opened(self.path, "r:") as tar:
+            return spill.keep(member.open_in(tar), member.size)
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[tarfile.TarFile]:
-    with path_of(path).open("rb") as file, tarfile.open(fileobj=file, mode="r:*") as tar:
+def _opened(path: Path, mode: Literal["r:", "r:*"] = "r:*") -> Iterator[tarfile.TarFile]:
+    with path.open("rb") as file, tarfile.open(fileobj=file, mode=mode, tarinfo=_StrictInfo) as tar:
         yield tar
 
 
@@ -114,23 +165,14 @@ def stream_members(path: str, in_order: bool) -> Iterator[tuple[list[str], int, 
     """
     files: dict[str, _Member] = {}
     links: dict[str, list[str]] = defaultdict(list)
-
-    def content(tar: tarfile.TarFile, place: _Member) -> IO[bytes]:
-        info = tarfile.TarInfo()
-        info.offset_data, info.size = place
-        return cast(IO[bytes], tar.extractfile(info))
-
-    with _opened(path) as tar, _opened(path) as behind:
-        for name, member in _members(tar):
+    with _opened(path_of(path)) as tar, _opened(path_of(path)) as behind:
+        for name, member in _members(tar, path):
             if member.isfile():
-                files[name] = _Member(member.offset_data, member.size)
-                yield [name], member.size, cast(IO[bytes], tar.extractfile(member))
+                files[name] = _Member.of(member)
+                yield [name], member.size, files[name].open_in(tar)
             elif in_order and (place := files.get(_target(name, member))):
-                yield [name], place.size, content(behind, place)
+                yield [name], place.size, place.open_in(behind)
             else:
                 links[_target(name, member)].append(name)
-        # Reading to the end is what checks the compressor's checksum.
-        while tar.fileobj.read(2**20):
-            pass
-        for place, target in sorted((files[target], target) for target in links if target in files):
-            yield links[target], place.size, content(behind, place)
+        for target in sorted(links.keys() & files.keys(), key=lambda target: files[target][:2]):
+            yield links[target], files[target].size, files[target].open_in(behind)

@@ -63,7 +63,10 @@ class HashIndex:
         return self._positions[start:stop].tolist()
 
 
-def _decode_name(raw: bytes) -> str:
+def _decode_name(raw: bytes, extra: bytes) -> str:
+    # The Unicode path field counts only while its checksum is that of the plain name.
+    if b"up" in extra and (field := _field(extra, b"up"))[1:5] == zlib.crc32(raw).to_bytes(4, "little"):
+        raw = field[5:] or raw
     try:
         return tidy(raw.decode())  # Many tools write UTF-8 without saying so.
     except UnicodeDecodeError:
@@ -142,11 +145,11 @@ class ZipArchive:
                 name_end = at + _ENTRY.size + name_length
                 if signature != b"PK\1\2":
                     raise self._unreadable("its directory is damaged")
-                if name_end > len(block):
+                if name_end + extra_length > len(block):
                     break
                 raw = block[at + _ENTRY.size : name_end]
                 if not raw.endswith((b"/", b".DS_Store")) and not raw.startswith(b"__MACOSX"):
-                    yield position + at, _decode_name(raw)
+                    yield position + at, _decode_name(raw, block[name_end : name_end + extra_length])
                 at = name_end + extra_length + comment_length
             if at == 0:
                 raise self._unreadable("its directory is damaged")
@@ -158,11 +161,13 @@ class ZipArchive:
         extra_start = _ENTRY.size + name_length
         if extra_start + extra_length > len(raw):
             raw = self._listed_at(position, extra_start + extra_length)
-        numbers = [size, packed, offset]
+        numbers, extra = [size, packed, offset], raw[extra_start : extra_start + extra_length]
         if _IN_ZIP64_FIELD in numbers:
-            wide = _zip64_numbers(raw[extra_start : extra_start + extra_length])
+            field = _field(extra, b"\1\0")
+            wide = iter(struct.unpack_from(f"<{len(field) // 8}Q", field))
             numbers = [next(wide, number) if number == _IN_ZIP64_FIELD else number for number in numbers]
-        return _Entry(_decode_name(raw[_ENTRY.size : extra_start]), bool(flags & 1), method, crc, *numbers)
+        name = _decode_name(raw[_ENTRY.size : extra_start], extra)
+        return _Entry(name, bool(flags & 1), method, crc, *numbers)
 
     def find(self, name: str) -> _Entry | None:
         form, alike = loose_form(name), None
@@ -238,11 +243,11 @@ class ZipArchive:
             raise fault from None
 
 
-def _zip64_numbers(extra: bytes) -> Iterator[int]:
+def _field(extra: bytes, wanted: bytes) -> bytes:
     at = 0
     while at + 4 <= len(extra):
-        kind, length = struct.unpack_from("<HH", extra, at)
-        if kind == 1:
-            field = extra[at + 4 : at + 4 + length]
-            yield from struct.unpack_from(f"<{len(field) // 8}Q", field)
+        kind, length = struct.unpack_from("<2sH", extra, at)
+        if kind == wanted:
+            return extra[at + 4 : at + 4 + length]
         at += 4 + length
+    return b""
