@@ -10,8 +10,10 @@ import threading
 
 import pytest
 
-from tests.factories.sources import write_mantis
-from tests.support import cli, command, file_names, shard_bytes, wait_for
+from tests.factories.images import jpeg
+from tests.factories.sources import row, write_files, write_jsonl, write_mantis, write_zip
+from tests.support import by_id, cli, command, file_names, shard_bytes, wait_for
+from vlmprep.storage.bucket import Changed, Object
 
 
 class Job:
@@ -155,3 +157,35 @@ def test_an_outage_of_the_source_fails_the_chunk_and_rejects_no_row(job):
     assert (status["rejected"], status["published"]) == (0, False)
     cli("resume", job.url)
     job.assert_as_undisturbed()
+
+
+def test_an_upload_in_parts_keeps_its_condition(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("vlmprep.storage.bucket._MOST_IN_ONE_PUT", 1)
+    place, file = Object(f"s3://data/{store.prefix}/a"), tmp_path / "a"
+    file.write_text("first")
+    place.upload(file, conditional=True)
+    file.write_text("second")
+    for stale in (None, "0" * 32):
+        with pytest.raises(Changed):
+            place.upload(file, stale, conditional=True)
+    assert place.read() == b"first"
+    place.upload(file, place.entry().etag, conditional=True)
+    assert place.read() == b"second"
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_media_that_are_replaced_in_a_bucket_are_read_again(store, tmp_path, out, model, zipped):
+    def upload(seed):
+        files = {f"{n}.jpg": jpeg(seed=seed + n) for n in range(40)}
+        write_jsonl(tmp_path / "source/rows.jsonl", [row(name, image=name) for name in files])
+        write_zip(tmp_path / "source/a.zip", files) if zipped else write_files(tmp_path / "source", files)
+        store.put(tmp_path / "source", f"{store.prefix}/source")
+        return files
+
+    upload(0)
+    words = ["--model", model, "--max-samples-per-tar", 35, "--num-tasks", 2, "--task-id", 0]
+    cli("prepare", f"s3://data/{store.prefix}/source", "--output-dir", out, *words)
+    assert json.loads(cli("status", out, "--json").stdout)["chunks_done"] == 1
+    files = upload(100)
+    cli("resume", out)
+    assert {id: sample["jpgs"][0] for id, sample in by_id(out).items()} == files

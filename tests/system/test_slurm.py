@@ -144,3 +144,17 @@ def test_curate_runs_as_an_array(mantis, out, tmp_path):
     assert result(*arguments, "--output-dir", out, "--slurm", "--num-tasks", 3)["jobs"]
     drain()
     assert_as_undisturbed(out, arguments)
+
+
+def test_the_shells_own_slurm_settings_neither_overrule_flags_nor_hide_jobs(mantis, out, monkeypatch):
+    for name, value in {"SBATCH_TIMELIMIT": "9", "SBATCH_PARTITION": "none", "SQUEUE_STATES": "R"}.items():
+        monkeypatch.setenv(name, value)
+    arguments = [*mantis, "--output-dir", out, "--slurm", "--num-tasks", 2, "--slurm-partition", "cpu"]
+    (job,) = result(*arguments, "--slurm-time", "5", "--slurm-option=--hold")["jobs"]
+    slurm("scontrol", "update", "PartitionName=cpu", "Hidden=YES")
+    try:
+        assert slurm("squeue", "--all", "--states=all", "-h", "-j", job, "-o", "%P|%l") == "cpu|5:00"
+        assert result(*arguments)["jobs"] == []
+    finally:
+        slurm("scontrol", "update", "PartitionName=cpu", "Hidden=NO")
+        slurm("scancel", job)

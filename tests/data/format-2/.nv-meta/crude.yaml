@@ -1,0 +1,2 @@
+__module__: megatron.energon
+__class__: CrudeWebdataset
