@@ -43,7 +43,7 @@ def test_the_table_is_bridges_own(run_module_in, tmp_path):
     manual = " ".join((PROJECT / "docs/models.md").read_text().split())
     assert f"{ours} of the {theirs} recipes" in manual
     assert sum(map(int, re.findall(r"\| (\d+) \| `", manual))) == int(ours)
-    assert (tmp_path / "recipes.csv").read_text() == (PROJECT / "src/vlmprep/tokens/recipes.csv").read_text()
+    assert (tmp_path / "recipes.csv").read_text() == (PROJECT / "src/vlmprep/models/recipes.csv").read_text()
 
 
 @pytest.fixture
