@@ -187,6 +187,7 @@ class Launch(Report):
     verdicts: dict[Verdict, int]
     causes: list[Cause]
     recipe_encoder: RecipeEncoder | None
+    trainer: str
     recipe: str
     encoder: str
     step_function: str

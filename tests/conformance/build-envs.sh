@@ -70,7 +70,7 @@ END
 build_automodel() {
   overlay
   add transformers==5.18.0
-  add --no-deps nemo-automodel==0.7.0 torchdata
+  add --no-deps nemo-automodel==0.7.0 torchao==0.18.0 torchdata
 }
 
 build_energon-6.0.1() {

@@ -1,8 +1,11 @@
+import pytest
+
 from tests.training.samples import dataset, mixed_samples, run_trial_script, trial_request
 
 
-def test_vlmprep_inside_automodel(run_tests_in):
-    done = run_tests_in("automodel", "tests/conformance/inside/automodel_checks.py")
+@pytest.mark.parametrize("module", ["automodel_checks", "automodel_training"])
+def test_vlmprep_inside_automodel(run_tests_in, module):
+    done = run_tests_in("automodel", f"tests/conformance/inside/{module}.py")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -43,12 +43,12 @@ def test_fate_and_counts_are_the_real_encoders(
 @pytest.mark.parametrize(
     ("model", "encoder", "keeps_frames", "seq_length"),
     [
-        *((model, None, True, 600) for model in ("gemma3", "gemma4", "nemotron-omni")),
-        *((model, None, True, 2048) for model in ("ministral3-marked", "muse-spark")),
+        *((model, "recipe", True, 600) for model in ("gemma3", "gemma4", "nemotron-omni")),
+        *((model, "recipe", True, 2048) for model in ("ministral3-marked", "muse-spark")),
         # At the first length most pictures are cut, and at the second hardly any.
-        *((model, None, True, n) for model in ("ministral3", "inkling2", "glm-4.5v") for n in (64, 2048)),
+        *((model, "recipe", True, n) for model in ("ministral3", "inkling2", "glm-4.5v") for n in (64, 2048)),
         ("nemotron-super", "bridge-hf", True, 2048),
-        ("muse-glimmer", None, False, 2048),
+        ("muse-glimmer", "recipe", False, 2048),
     ],
 )
 def test_so_are_those_of_other_families(
@@ -67,6 +67,20 @@ def test_so_are_those_of_other_families(
         return
     samples = "all" if is_nemotron else COUNT // 5
     report = api.validate(dataset, real_samples=samples, encoder_python=env_python("bridge"), **options)
+    assert [
+        each for each in report["findings"] if each["code"] in ("prediction_mismatch", "loader_died")
+    ] == []
+    (run,) = report["checked"]["real_runs"]
+    assert run["delivered"] > run["samples"] / 8 and run["dropped"] > run["samples"] / 20
+
+
+@pytest.mark.parametrize("model", ["gemma3", "gemma4", "ministral3", "muse-glimmer", "inkling2", "glm-4.5v"])
+def test_and_those_of_our_encoder_for_them(published, tmp_path, model):
+    own = MODELS[OTHER_MODELS[model][0]]
+    samples = awkward_samples(COUNT, SEED, tokens=[*own.specials, *own.plain, "> </"])
+    seq_length = 600 if "gemma" in model else 200
+    options = {"model": published(model), "seq_length": seq_length, "real_samples": "all", "num_workers": 1}
+    report = api.validate(write_dataset(tmp_path / "awkward", samples), **options)
     assert [
         each for each in report["findings"] if each["code"] in ("prediction_mismatch", "loader_died")
     ] == []

@@ -87,6 +87,13 @@ _GLM_CONTENT = """{% macro shown(m) %}{% if m.content is string %}{{ m.content }
 <|begin_of_{{ p.type }}|><|{{ p.type }}|><|end_of_{{ p.type }}|>{% endif %}\
 {% endfor %}{% endif %}{% endmacro %}"""
 
+_INKLING = """<|message_system|><|content_text|>Thinking effort level: 0.9<|end_message|>\
+{% for m in messages %}{% for p in ([{'text': m.content}] if m.content is string else m.content) %}\
+<|message_{{ 'model' if m.role == 'assistant' else m.role }}|>\
+{{ '<|content_image|><|unused_200054|>' if p.type == 'image' else '<|content_text|>' ~ p.text }}\
+<|end_message|>{% endfor %}{{ '<|content_model_end_sampling|>' if m.role == 'assistant' else '' }}\
+{% endfor %}"""
+
 MODELS = {
     "gemma3": Model(
         _parts(
@@ -197,7 +204,7 @@ MODELS = {
         ),
         {"eos_token": "<|endoftext|>", "pad_token": "<|endoftext|>"},
         O200K_SPLIT,
-        "",
+        _INKLING,
     ),
     "glm-4.5v": Model(
         _parts(

@@ -177,6 +177,7 @@ def test_an_upload_in_parts_keeps_its_condition(store, tmp_path, monkeypatch):
 def test_media_that_are_replaced_in_a_bucket_are_read_again(store, tmp_path, out, model, zipped):
     def upload(seed):
         files = {f"{n}.jpg": jpeg(seed=seed + n) for n in range(40)}
+        (tmp_path / "source").mkdir(exist_ok=True)
         write_jsonl(tmp_path / "source/rows.jsonl", [row(name, image=name) for name in files])
         write_zip(tmp_path / "source/a.zip", files) if zipped else write_files(tmp_path / "source", files)
         store.put(tmp_path / "source", f"{store.prefix}/source")

@@ -18,7 +18,7 @@ def report(tmp_path_factory, model):
     rows += [mantis_row("long", [jpeg()], "<image>" + MARKUP, "the " * 5000), mantis_row(MARKUP, [MARKUP])]
     write_mantis_table(folder / "source" / SUBSET, rows)
     cli("prepare-mantis", "--source-dir", "source", "--output-dir", "out", "--model", model, cwd=folder)
-    cli("stats", "out", "--html", "report.html", cwd=folder)
+    cli("stats", "out", "--max-num-images", 10, "--html", "report.html", cwd=folder)
     return folder / "report.html"
 
 

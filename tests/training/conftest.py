@@ -4,6 +4,7 @@ import json
 import pytest
 from transformers import AutoProcessor
 
+from tests.factories.families import MODELS, family_processor
 from tests.factories.processors import make_processor
 
 
@@ -11,6 +12,8 @@ from tests.factories.processors import make_processor
 def processor_folder(tmp_path_factory):
     @functools.cache
     def make(family):
+        if family in MODELS:
+            return family_processor(tmp_path_factory.mktemp(family), family)
         if family != "qwen2-vl":
             return make_processor(tmp_path_factory.mktemp(family), family)
         folder = make_processor(tmp_path_factory.mktemp(family), "qwen2.5-vl")

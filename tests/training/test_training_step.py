@@ -2,47 +2,10 @@
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForImageTextToText
 
+from tests.factories.tiny_models import tiny_model
 from tests.training.samples import batch_of, mixed_samples, small
 from vlmprep.training import KimiTaskEncoder, QwenVLTaskEncoder, split_microbatches
-
-TEXT = {
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 2,
-    "bos_token_id": None,
-    "eos_token_id": None,
-}
-ROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}}
-VISION = {"depth": 1, "num_heads": 2, "hidden_size": 32}
-WIDTHS = {"intermediate_size": 32, "out_hidden_size": 32}
-CONFIGS = {
-    "qwen3-vl": ("qwen3_vl", ROPE | {"head_dim": 16}, VISION | WIDTHS | {"deepstack_visual_indexes": [0]}),
-    "qwen2.5-vl": ("qwen2_5_vl", ROPE, VISION | WIDTHS | {"fullatt_block_indexes": [0]}),
-    "qwen2-vl": ("qwen2_vl", ROPE, VISION | {"embed_dim": 32}),
-    "kimi-k2.5": (
-        "kimi_k25",
-        {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8},
-        {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 32, "intermediate_size": 32},
-    ),
-}
-
-
-def tiny_model(family, processor, **settings):
-    model_type, text, vision = CONFIGS[family]
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(
-        model_type,
-        text_config=TEXT | text | {"vocab_size": len(processor.tokenizer)},
-        vision_config=vision,
-        image_token_id=processor.image_token_id,
-        video_token_id=processor.video_token_id,
-        **settings,
-    )
-    return AutoModelForImageTextToText.from_config(config)
 
 
 def assert_learns(model, inputs, labels):
@@ -70,7 +33,7 @@ def test_qwen_takes_a_step_on_a_mixed_batch(processor_of, family):
 
 def test_kimi_takes_a_step_on_each_microbatch(kimi):
     samples = [mixed_samples()[name] for name in ("images", "text", "text", "images")]
-    model = tiny_model("kimi-k2.5", kimi, projection_hidden_size=32)
+    model = tiny_model("kimi-k2.5", kimi)
     for part in split_microbatches(batch_of(KimiTaskEncoder(kimi, small()), *samples), 2):
         inputs = {
             name: part[name] for name in ("input_ids", "attention_mask", "pixel_values", "image_grid_thw")
@@ -80,7 +43,7 @@ def test_kimi_takes_a_step_on_each_microbatch(kimi):
 
 def test_kimi_takes_a_step_on_video(kimi, monkeypatch):
     batch = batch_of(KimiTaskEncoder(kimi, small()), *mixed_samples().values())
-    model = tiny_model("kimi-k2.5", kimi, projection_hidden_size=32)
+    model = tiny_model("kimi-k2.5", kimi)
 
     # The model's own method splits the features as if its vision tower had not pooled the frames, and raises.
     def video_features(pixels, grids, **_):

@@ -279,7 +279,7 @@ def launch(result: Result) -> None:
     if result["recipe_code"]:
         say(f"cat > {result['recipe_file']} <<'RECIPE'", result["recipe_code"] + "RECIPE")
     words = result["overrides"]
-    text = shell_lines([result["command"][: -len(words)], *([word] for word in words)]).lstrip()
+    text = shell_lines([result["command"][: -len(words) or None], *([word] for word in words)]).lstrip()
     if result["needs_checkpoint"]:
         text += """ \\\n  checkpoint.pretrained_checkpoint="'${PRETRAINED_CHECKPOINT:?}'\""""
     say(text)

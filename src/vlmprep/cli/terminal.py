@@ -72,7 +72,7 @@ def shell_lines(lines: Iterable[Sequence[str]]) -> str:
 def how_to_train(result: dict[str, Any], overrides: list[str], dataset: str) -> list[str]:
     """The overrides, and the recipes that they and the counts hold for."""
     recipes, encoder = result["recipes"], result["target"]["encoder"]
-    if encoder == "vlmprep" and recipes:  # With a recipe's own encoder, the overrides would mislead.
+    if encoder == "vlmprep":  # With a recipe's own encoder, the overrides would mislead.
         return ["", f"For the launch: vlmprep train-command {shlex.quote(dataset)}"]
     if len(recipes) > 3:
         scope = (

@@ -13,8 +13,8 @@ from vlmprep.core.errors import UsageError
 from vlmprep.core.sample import SPLITS
 from vlmprep.dataset.delivery import delivered_lengths
 from vlmprep.dataset.judged import Judged
-from vlmprep.dataset.opening import METADATASET_FILE, open_datasets
-from vlmprep.dataset.setup import FLAGS_PREFIX, Setup, dataset_path, remembered_flags, setup_of
+from vlmprep.dataset.opening import METADATASET_FILE, dataset_path, open_datasets
+from vlmprep.dataset.setup import FLAGS_PREFIX, Setup, remembered_flags, setup_of
 from vlmprep.dataset.tables import load_table
 from vlmprep.models.launch.overrides import bridge_overrides
 from vlmprep.options.commands import Blend

@@ -154,6 +154,11 @@ class Selection:
         ]
 
 
+def dataset_path(path: Path) -> Path:
+    """A folder with a metadataset in it stands for that file, as it does in Energon."""
+    return path / METADATASET_FILE if (path / METADATASET_FILE).is_file() else path
+
+
 def open_datasets(path: Path) -> list[Selection]:
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give a dataset's folder, or a metadataset file.")

@@ -8,7 +8,13 @@ from typing import Any
 
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.manifest import Manifest, RememberedTarget
-from vlmprep.dataset.opening import METADATASET_FILE, BrokenMetadata, Dataset, Selection, open_datasets
+from vlmprep.dataset.opening import (
+    BrokenMetadata,
+    Dataset,
+    Selection,
+    dataset_path,
+    open_datasets,
+)
 from vlmprep.models.defaults import default_limits, encoder_for
 from vlmprep.models.families.family import Family
 from vlmprep.models.processor_files import ProcessorFiles, fingerprint
@@ -46,11 +52,6 @@ class Setup:
             "estimated": self.target.estimated,
             "exclude_entries": exclude_entries,
         }
-
-
-def dataset_path(path: Path) -> Path:
-    """A folder with a metadataset in it stands for that file, as it does in Energon."""
-    return path / METADATASET_FILE if (path / METADATASET_FILE).is_file() else path
 
 
 def remembered_flags(path: Path) -> dict[str, Any]:

@@ -23,6 +23,7 @@ class OtherFamily(Family):
 
     name = "another family"
     encoders = ("processor",)
+    trainers = ("bridge",)
     temporal_patch = 1
     patch_pixels = 28 * 28
     frame_pixels = 602112

@@ -94,9 +94,9 @@ class Target:
         image, video = (self.files.image_config, self.files.video_config) if self.files else family.published
         own = self.files.own_config if self.files else {}
         processing = Processing(image, video, self.transformers, rules.loads_processor_as, own, rules.name)
-        self.family = family(processing)
+        self.family = family.of(processing)
         if keep_frames and self.family.resamples:
-            self.family = family(replace(processing, video=video | {"do_sample_frames": False}))
+            self.family = family.of(replace(processing, video=video | {"do_sample_frames": False}))
         self.rules: Rules = rules(self.family, lambda text: self.prompts.count_text(text))
 
     def _family_class(self) -> type[Family]:
@@ -119,7 +119,7 @@ class Target:
             return self.encoder
         # The user's own class is predicted by the rules of the likeliest base; `validate` runs it for real.
         if _CUSTOM_ENCODER.fullmatch(self.encoder) or (known, self.encoder) == (("processor",), "bridge-hf"):
-            return "bridge-qwen" if "bridge-qwen" in known else known[0]
+            return "bridge-qwen" if "bridge-qwen" in known else family.trainers_encoder()
         raise UsageError(
             f"--encoder {self.encoder} does not train {self.spec.model} ({family.name}). "
             f"Choose {', '.join(known)}, recipe or package.module:Class."
@@ -132,7 +132,9 @@ class Target:
 
     @property
     def takes_video(self) -> bool:
-        return not isinstance(self.family, CollatedFamily) or self.family.video is VideoSupport.TRAINED
+        if self.rules.fits_samples or not isinstance(self.family, CollatedFamily):
+            return True
+        return self.family.video is VideoSupport.TRAINED
 
     def applicable(self, budget: Budget) -> Budget:
         """Without the limits that only Qwen's encoders have, for a family whose collate is its own.

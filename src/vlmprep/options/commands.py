@@ -151,6 +151,9 @@ class Show(OnDataset):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainCommand(WorkerOptions, OnDataset):
+    trainer: Literal["bridge", "automodel"] | None = option(
+        None, "Megatron-Bridge or NeMo Automodel.", shown="bridge; for Kimi, automodel"
+    )
     global_batch_size: int | None = option(
         None, "Samples, or packs, in an iteration.", shown="the recipe's", at_least=1
     )

@@ -17,6 +17,7 @@ from vlmprep.models.counts.costs import Costs
 from vlmprep.models.counts.facts import ImageFacts, Media, Samples, TextCounts, VideoFacts
 from vlmprep.models.counts.resize import size_within
 from vlmprep.models.counts.thinning import evenly_spread, frames_to_train_on
+from vlmprep.models.families.collated import CollatedFamily
 from vlmprep.models.fitting import Fitted, fit_conversation
 from vlmprep.models.target import Target
 from vlmprep.options.budget import Budget
@@ -146,7 +147,11 @@ class Fitter:
     def _default_frame_cap(self, width: int, height: int) -> int:
         """For a frame above the family's bound, the pixels that the model ends up with."""
         family = self.target.family
-        if width * height <= family.frame_pixels or not family.own_encoder:
+        if (
+            width * height <= family.frame_pixels
+            or isinstance(family, CollatedFamily)
+            or not family.own_encoder
+        ):
             return family.frame_pixels
         within = size_within(np.array(width), np.array(height), family.frame_pixels)
         sizes = (width, height), map(int, within)

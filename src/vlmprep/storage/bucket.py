@@ -90,6 +90,9 @@ def _connect(store: str) -> Any:
         ) from None
 
 
+os.register_at_fork(after_in_child=_connect.cache_clear)  # A loader's workers must not share sockets.
+
+
 @lru_cache(maxsize=64)
 def _tune(s3: Any) -> None:
     from botocore.handlers import add_expect_header  # type: ignore[import-untyped]

@@ -8,34 +8,41 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vlmprep.training.automodel import ShardDataset
-    from vlmprep.training.bridge import QwenVLEncoderConfig
-    from vlmprep.training.inkling import InklingEncoderConfig
-    from vlmprep.training.kimi_batches import kimi_collate, split_microbatches
-    from vlmprep.training.kimi_encoder import KimiTaskEncoder
-    from vlmprep.training.qwen_encoder import QwenVLTaskEncoder
+    from vlmprep.training.automodel_batches import kimi_collate, split_microbatches, vlm_collate
+    from vlmprep.training.bridge import InklingEncoderConfig, QwenVLEncoderConfig, VLMEncoderConfig
+    from vlmprep.training.inkling import BridgeInklingEncoderConfig
+    from vlmprep.training.vlm_encoder import KimiTaskEncoder, QwenVLTaskEncoder, VLMTaskEncoder
 
 __all__ = [
     "CRUDE_CONFIG",
+    "BridgeInklingEncoderConfig",
     "InklingEncoderConfig",
     "KimiTaskEncoder",
     "QwenVLEncoderConfig",
     "QwenVLTaskEncoder",
     "ShardDataset",
+    "VLMEncoderConfig",
+    "VLMTaskEncoder",
     "kimi_collate",
     "split_microbatches",
+    "vlm_collate",
 ]
 
 CRUDE_CONFIG = "crude.yaml"
 """Energon's `dataset_config` for these encoders. It passes every member, and needs no Megatron-Bridge."""
 
 _MODULES = {
-    "InklingEncoderConfig": "inkling",
-    "KimiTaskEncoder": "kimi_encoder",
+    "BridgeInklingEncoderConfig": "inkling",
+    "InklingEncoderConfig": "bridge",
+    "KimiTaskEncoder": "vlm_encoder",
     "QwenVLEncoderConfig": "bridge",
-    "QwenVLTaskEncoder": "qwen_encoder",
+    "QwenVLTaskEncoder": "vlm_encoder",
     "ShardDataset": "automodel",
-    "kimi_collate": "kimi_batches",
-    "split_microbatches": "kimi_batches",
+    "VLMEncoderConfig": "bridge",
+    "VLMTaskEncoder": "vlm_encoder",
+    "kimi_collate": "automodel_batches",
+    "split_microbatches": "automodel_batches",
+    "vlm_collate": "automodel_batches",
 }
 
 

@@ -1,41 +1,57 @@
 """An Energon split as the map-style dataset that NeMo Automodel needs. Energon itself is not used."""
 
+import logging
 import os
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from transformers import AutoProcessor
 
+from vlmprep.core.arrays import Ints
 from vlmprep.core.errors import UsageError
+from vlmprep.dataset.blending import blended_sizes
 from vlmprep.dataset.format.codec import FIELD_MAP, read_members
 from vlmprep.dataset.format.reader import read_sample_at, read_samples
-from vlmprep.dataset.opening import Dataset
-from vlmprep.storage.paths import is_remote
+from vlmprep.dataset.opening import Dataset, dataset_path, open_datasets
+from vlmprep.models.counts.facts import Samples
+from vlmprep.options.budget import Budget
+from vlmprep.storage.paths import on_disk, path_of
 from vlmprep.training.example import Example
+from vlmprep.training.fitting import counting, facts_of
+from vlmprep.training.processors import require_family
+
+logger = logging.getLogger(__name__)
+_AS_THE_PROCESSOR_DOES = Budget(min_pixels=None, max_pixels=None, max_num_frames=None)
 
 
 class ShardDataset:
-    """The samples of one split, less those that split.yaml excludes, as conversations with inline media."""
+    """The samples of one split, less those that split.yaml excludes, as conversations with inline media.
 
-    def __init__(self, path_or_dataset: str | os.PathLike[str], split: str = "train") -> None:
-        if is_remote(path_or_dataset):
-            raise UsageError(
-                f"{path_or_dataset} is in a bucket, and ShardDataset reads a disk. Copy the dataset to one, "
-                "or train through Energon."
-            )
-        dataset = Dataset(Path(path_or_dataset))
-        if split not in dataset.splits:
-            raise UsageError(f"There is no split '{split}'. Choose one of {', '.join(dataset.splits)}.")
-        self._folder, self._field_map = dataset.root, dataset.field_map or FIELD_MAP
-        self._shards = list(dict.fromkeys(dataset.splits[split]))
-        excluded_keys: dict[str, set[str]] = {}
-        for entry in dataset.excludes:
-            shard, _, key = entry.partition(".tar/")
-            excluded_keys.setdefault(f"{shard}.tar", set()).add(key)
+    Each has its length for Automodel's packer, by `processor` or else by the dataset's own copy of one.
+    """
+
+    def __init__(
+        self, path_or_dataset: str | os.PathLike[str], split: str = "train", processor: str | None = None
+    ) -> None:
+        selections = open_datasets(dataset_path(path_of(path_or_dataset)))
+        splits = dict.fromkeys(name for each in selections for name in each.renamed or each.dataset.splits)
+        if split not in splits:
+            raise UsageError(f"There is no split '{split}'. Choose one of {', '.join(splits)}.")
+        self._processor_path = path_of(processor) if processor else selections[0].dataset.folder.processor
+        self._shards: list[tuple[Dataset, str]] = []
+        parts = [
+            self._find(each.dataset, [n for n, own in each.shards() if own == split]) for each in selections
+        ]
+        shares = [
+            each.shares.get(split, 0) if each.shares and split == "train" else None for each in selections
+        ]
         # One array, because forked loader workers would each copy a list of Python objects.
         self._places = np.concatenate(
-            [np.empty((0, 3), np.int64)]
-            + [self._find(index, excluded_keys.get(name)) for index, name in enumerate(self._shards)]
+            [
+                part[np.arange(size) * len(part) // max(size, 1)]
+                for part, size in zip(parts, blended_sizes(list(map(len, parts)), shares), strict=True)
+            ]
         )
 
     def __len__(self) -> int:
@@ -43,28 +59,55 @@ class ShardDataset:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         shard, start, end = self._places[index].tolist()
-        key, members = self._read(shard, start, end)
+        dataset, name = self._shards[shard]
+        stored = read_sample_at(dataset.root / name, start, end - start)
         try:
-            return Example.open(read_members(members, self._field_map)).to_inline()
+            example = Example.open(read_members(stored.members, dataset.field_map or FIELD_MAP))
+            return example.to_inline() | self._length(example)
         except ValueError as error:
             raise ValueError(
-                f"{self._shards[shard]}/{key}: {error} "
-                "(`vlmprep validate --write-excludes` excludes such samples.)"
+                f"{name}/{stored.key}: {error} (`vlmprep validate --write-excludes` excludes such samples.)"
             ) from error
 
-    def _find(self, shard: int, excluded_keys: set[str] | None) -> "np.ndarray[Any, Any]":
-        """Rows of (shard, first byte, end byte)."""
-        path = self._folder / self._shards[shard]
-        offsets = np.fromfile(f"{path}.idx", "<u8").astype(np.int64)
-        places = np.column_stack([np.full(len(offsets) - 1, shard), offsets[:-1], offsets[1:]])
-        if not excluded_keys:
-            return places
-        with path.open("rb") as file:
-            unwanted = [
-                each.offset for each in read_samples(file, lambda _: False) if each.key in excluded_keys
-            ]
-        return places[~np.isin(places[:, 1], unwanted)]
+    @cached_property
+    def _processor(self) -> Any:
+        try:
+            processor = AutoProcessor.from_pretrained(on_disk(self._processor_path), trust_remote_code=False)
+            require_family(processor)
+        except (OSError, ValueError, UsageError):
+            logger.warning("To give Automodel's packer exact lengths, give ShardDataset a processor folder.")
+            return None
+        return processor
 
-    def _read(self, shard: int, start: int, end: int) -> tuple[str, dict[str, bytes]]:
-        stored = read_sample_at(self._folder / self._shards[shard], start, end - start)
-        return stored.key, stored.members
+    def _length(self, example: Example) -> dict[str, Any]:
+        """The packer adds 500 tokens for each medium to a row that has no list of them."""
+        if self._processor is None or not all(video.images for video in example.videos):
+            return {}
+        rules, prompts = counting(self._processor, require_family(self._processor))
+        media = facts_of(example)
+        costs = rules.costs(
+            Samples.of(*media, prompts.count(example.conversation, *media)), _AS_THE_PROCESSOR_DOES
+        )
+        return {"_text_tokens": int(costs.length[0]), "mm_inputs_meta": {}}
+
+    def _find(self, dataset: Dataset, names: list[str]) -> Ints:
+        """Rows of (shard, first byte, end byte)."""
+        excluded: dict[str, set[str]] = {}
+        for entry in dataset.excludes:
+            shard, _, key = entry.partition(".tar/")
+            excluded.setdefault(f"{shard}.tar", set()).add(key)
+        found = [np.empty((0, 3), np.int64)]
+        for name in dict.fromkeys(names):
+            offsets = np.frombuffer((dataset.root / f"{name}.idx").read_bytes(), "<u8").astype(np.int64)
+            places = np.column_stack(
+                [np.full(len(offsets) - 1, len(self._shards)), offsets[:-1], offsets[1:]]
+            )
+            self._shards.append((dataset, name))
+            if keys := excluded.get(name):
+                with (dataset.root / name).open("rb") as file:
+                    unwanted = [
+                        each.offset for each in read_samples(file, lambda _: False) if each.key in keys
+                    ]
+                places = places[~np.isin(places[:, 1], unwanted)]
+            found.append(places)
+        return np.concatenate(found)

@@ -1,7 +1,7 @@
-"""The task-encoder config that puts vlmprep's Qwen-VL encoder into a Megatron-Bridge recipe."""
+"""The task-encoder config that puts vlmprep's encoder into a Megatron-Bridge recipe."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from megatron.bridge.data.builders.energon import EnergonTaskEncoderConfig
 from megatron.energon.epathlib import EPath
@@ -10,17 +10,18 @@ from transformers import AutoProcessor
 from vlmprep.core.errors import UsageError
 from vlmprep.options.budget import Budget
 from vlmprep.training.crude import as_crude
-from vlmprep.training.qwen_encoder import QwenVLTaskEncoder
+from vlmprep.training.vlm_encoder import QwenVLTaskEncoder, VLMTaskEncoder
 
 
 @dataclass(kw_only=True)
-class QwenVLEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
+class VLMEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
     """Its fields are named as in Bridge's own Qwen-VL config, so that the same overrides work.
 
     The sequence length, packing and padding come from the dataset's config.
     """
 
     supports_native_packing = True
+    encoder_class: ClassVar[type[VLMTaskEncoder]] = VLMTaskEncoder
 
     hf_processor_path: str
     hf_processor_revision: str | None = None
@@ -38,7 +39,7 @@ class QwenVLEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
                 "enable_in_batch_packing, or set defer_in_batch_packing_to_step."
             )
 
-    def build_task_encoder(self, dataset_config: Any) -> QwenVLTaskEncoder:
+    def build_task_encoder(self, dataset_config: Any) -> VLMTaskEncoder:
         # Bridge's builder reads these after this call. With dataset.yaml it would decode the pictures
         # itself, and hide their times, transparency and damage.
         dataset_config.dataset_kwargs.pop("image_decode_spec", None)
@@ -48,7 +49,7 @@ class QwenVLEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
         processor = AutoProcessor.from_pretrained(
             self.hf_processor_path, revision=self.hf_processor_revision, trust_remote_code=False
         )
-        return QwenVLTaskEncoder(
+        return self.encoder_class(
             processor,
             self._budget(dataset_config),
             pad_to_multiple_of=(
@@ -69,3 +70,13 @@ class QwenVLEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
             max_visual_tokens=self.max_visual_tokens,
             packing_buffer_size=dataset_config.packing_buffer_size,
         )
+
+
+@dataclass(kw_only=True)
+class QwenVLEncoderConfig(VLMEncoderConfig):
+    encoder_class = QwenVLTaskEncoder
+
+
+@dataclass(kw_only=True)
+class InklingEncoderConfig(VLMEncoderConfig):
+    pass

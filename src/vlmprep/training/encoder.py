@@ -16,7 +16,7 @@ from vlmprep.models.families.family import Family
 from vlmprep.options.budget import Budget
 from vlmprep.training import CRUDE_CONFIG
 from vlmprep.training.example import Example
-from vlmprep.training.fitting import FittedExample, fit_example
+from vlmprep.training.fitting import FittedExample, counting, fit_example
 from vlmprep.training.metadata import batch_metadata, sample_metadata
 from vlmprep.training.picture import LazyPicture
 from vlmprep.training.processors import require_family
@@ -72,14 +72,15 @@ def _field_map_of(dataset: str) -> Mapping[str, str]:
 
 
 class ChatTaskEncoder(CookingTaskEncoder):
-    """A subclass names its family, and lays sequences out as a batch."""
+    """A subclass may name its family, and lays sequences out as a batch."""
 
-    base_family: ClassVar[type[Family]]
+    base_family: ClassVar[type[Family] | None] = None
 
     def __init__(self, processor: Any, budget: Budget | None = None) -> None:
         super().__init__()
         self.family = require_family(processor, self.base_family)
         self.processor = processor
+        self._own = counting(processor, self.family)[0].family
         self.budget = budget or Budget()
         self._warned_of_timestamps = False
 
@@ -114,10 +115,10 @@ class ChatTaskEncoder(CookingTaskEncoder):
         return metadata | {"__keys__": batch.sample_keys} | batch.inputs
 
     def _tokenize(self, fitted: FittedExample) -> TokenSequence:
-        return tokenize(fitted, self.processor, self.family)
+        return tokenize(fitted, self.processor)
 
     def _unused(self, whole: Example, fitted: FittedExample) -> list[LazyPicture]:
-        most, patch = self.budget.max_num_frames, self.processor.video_processor.temporal_patch_size
+        most, patch = self.budget.max_num_frames, self._own.temporal_patch
         videos = [v.only(frames_to_train_on(len(v.images), most, patch)) for v in fitted.example.videos]
         used = [] if fitted.overrun else replace(fitted.example, videos=videos).pictures
         sources = {id(picture.source) for picture in used}

@@ -50,7 +50,11 @@ class Example:
             raise ValueError(f"A content part of type '{empty[0]}' needs its media under '{empty[0]}'.")
         return cls(
             conversation,
-            [LazyPicture.of(part["image"]) for part in parts if part["type"] == "image"],
+            [
+                LazyPicture.of(part["image"], part.get("box_grid"))
+                for part in parts
+                if part["type"] == "image"
+            ],
             [_frames(part["video"], part.get("timestamps")) for part in parts if part["type"] == "video"],
         )
 
@@ -58,7 +62,11 @@ class Example:
         """Write NeMo Automodel's form."""
         self.check_tag_counts()
         media: dict[str, Iterator[ContentPart]] = {
-            "image": ({"type": "image", "image": image.image()} for image in self.images),
+            "image": (
+                {"type": "image", "image": image.image()}
+                | ({"box_grid": image.box_grid} if image.box_grid else {})
+                for image in self.images
+            ),
             "video": (
                 {"type": "video", "video": [frame.image() for frame in v.images], "timestamps": v.timestamps}
                 for v in self.videos

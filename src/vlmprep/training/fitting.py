@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import transformers
 
@@ -16,15 +16,18 @@ from vlmprep.models.releases import Release
 from vlmprep.models.text.counter import TokenCounter
 from vlmprep.models.text.prompts import TemplatePrompts
 from vlmprep.models.text.template import ChatTemplate
+from vlmprep.models.trainers import rules_for
 from vlmprep.models.trainers.own import OwnEncoder
 from vlmprep.models.trainers.own_prompts import OwnPrompts
 from vlmprep.options.budget import Budget
 from vlmprep.training.example import Example, TimedFrames
+from vlmprep.training.processors import video_settings
 from vlmprep.training.prompt import render_prompt
 
 
 @dataclass(frozen=True)
 class FittedExample:
+    family: Family
     example: Example
     prompt: list[tuple[str, bool]]
     budget: Budget
@@ -34,35 +37,46 @@ class FittedExample:
 
 
 @lru_cache(maxsize=4)
-def _counting(processor: Any, family: type[Family]) -> tuple[OwnEncoder, TemplatePrompts]:
+def counting(processor: Any, family: type[Family]) -> tuple[OwnEncoder, TemplatePrompts]:
     release, tokenizer = Release.parse(transformers.__version__), processor.tokenizer
-    settings = processor.image_processor.to_dict(), processor.video_processor.to_dict()
+    settings = processor.image_processor.to_dict(), video_settings(processor)
     counter = TokenCounter(
         lambda text: tokenizer.encode(text, add_special_tokens=False, verbose=False),
         tokenizer.added_tokens_encoder,
         by_word=False,
     )
-    rules = OwnEncoder(family(Processing(*settings, release)), counter.count)
-    template = ChatTemplate(processor.chat_template, tokenizer.special_tokens_map, release)
+    own = family.of(Processing(*settings, release, None, processor.to_dict(), OwnEncoder.name))
+    rules = cast(type[OwnEncoder], rules_for(OwnEncoder.name, family))(own, counter.count)
+    source = getattr(own.chat, "framing", "") or processor.chat_template
+    template = ChatTemplate(source, tokenizer.special_tokens_map, release)
     return rules, OwnPrompts(rules.family.chat, template, counter, rules.arrange)
+
+
+def facts_of(example: Example) -> tuple[list[ImageFacts], list[VideoFacts]]:
+    return (
+        [ImageFacts(*image.unturned_size).with_boxes(image.box_grid) for image in example.images],
+        [VideoFacts.even(v.images[0].unturned_size, len(v.images), v.timestamps) for v in example.videos],
+    )
 
 
 def fit_example(whole: Example, processor: Any, family: type[Family], budget: Budget) -> FittedExample:
     """Decodes nothing. Raises ValueError for an example that no budget would let through."""
-    rules, prompts = _counting(processor, family)
+    rules, prompts = counting(processor, family)
+    if "min_pixels" not in rules.limits:
+        budget = replace(budget, min_pixels=None, max_pixels=None)
     prompt = render_prompt(whole, prompts)
-    images = [ImageFacts(*image.unturned_size).with_boxes(image.box_grid) for image in whole.images]
-    videos = [VideoFacts.even(v.images[0].unturned_size, len(v.images), v.timestamps) for v in whole.videos]
+    images, videos = facts_of(whole)
     costs = rules.costs(Samples.of(images, videos, prompts.count(whole.conversation, images, videos)), budget)
-    if costs.problems[0] & Problem.EXTREME_ASPECT_RATIO.bit:
-        raise ValueError(f"{Problem.EXTREME_ASPECT_RATIO.message} {Problem.EXTREME_ASPECT_RATIO.fix}")
+    for problem in (Problem.EXTREME_ASPECT_RATIO, Problem.ANSWERS_UNCLEAR):
+        if costs.problems[0] & problem.bit:
+            raise ValueError(f"{problem.message} {problem.fix}")
     if is_within(costs, rules, budget)[0]:
-        return FittedExample(whole, prompt, budget, "")
+        return FittedExample(rules.family, whole, prompt, budget, "")
 
     fitted = fit_conversation(whole.conversation, images, videos, prompts, rules, budget)
     sizes, kept = fitted.images, fitted.samples.images
     overrun = _overrun(rules.costs(fitted.samples, budget), rules, budget)
-    if len(sizes) and kept["stays_small"].any():
+    if family.takes_pixel_bounds and len(sizes) and kept["stays_small"].any():
         # The processor takes one min_pixels for all, so those that it is to hold for are enlarged here.
         enlarged = zip(*(side.tolist() for side in rules.image_sizes(kept, budget)), strict=True)
         sizes = [a if small else b for a, b, small in zip(sizes, enlarged, kept["stays_small"], strict=True)]
@@ -72,7 +86,7 @@ def fit_example(whole: Example, processor: Any, family: type[Family], budget: Bu
         [image.at(size) for image, size in zip(whole.images, sizes, strict=False)],
         [_within(video, *shape) for video, shape in zip(whole.videos, fitted.videos, strict=False)],
     )
-    return FittedExample(example, render_prompt(example, prompts), budget, overrun)
+    return FittedExample(rules.family, example, render_prompt(example, prompts), budget, overrun)
 
 
 def _within(video: TimedFrames, width: int, height: int, frames: int) -> TimedFrames:

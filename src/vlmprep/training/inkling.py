@@ -1,4 +1,4 @@
-"""The task-encoder config that lets Bridge train Inkling 2 from Energon.
+"""The task-encoder config that lets Bridge's own encoder train Inkling 2, as `--encoder recipe` does.
 
 Bridge's own config loads transformers' processor, which its collate then refuses for every batch.
 """
@@ -12,7 +12,7 @@ from megatron.bridge.models.inkling.data.processor import Inkling2Processor
 
 
 @dataclass(kw_only=True)
-class InklingEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
+class BridgeInklingEncoderConfig(EnergonTaskEncoderConfig):  # type: ignore[misc]
     """Bridge's `HFTaskEncoder`, with Bridge's own processor."""
 
     hf_processor_path: str

@@ -5,6 +5,7 @@ from typing import Any
 from vlmprep.core.errors import UsageError
 from vlmprep.models.families import FAMILIES
 from vlmprep.models.families.family import Family
+from vlmprep.models.families.kimi_k25 import KimiK25
 
 
 def family_of(processor: Any) -> type[Family] | None:
@@ -15,22 +16,32 @@ def family_of(processor: Any) -> type[Family] | None:
     )
 
 
+def video_settings(processor: Any) -> dict[str, Any]:
+    return dict(processor.video_processor.to_dict()) if hasattr(processor, "video_processor") else {}
+
+
 def is_of(processor: Any, wanted: type[Family]) -> bool:
     family = family_of(processor)
     return family is not None and issubclass(family, wanted)
 
 
-def require_family(processor: Any, wanted: type[Family]) -> type[Family]:
+def require_family(processor: Any, wanted: type[Family] | None = None) -> type[Family]:
     """The processor's family, which must be `wanted` or one that derives from it."""
     family = family_of(processor)
+    allowed = [each for each in FAMILIES if each.own_encoder and issubclass(each, wanted or Family)]
     # Remote code spells its class's name otherwise, and has another interface.
-    if not (family and issubclass(family, wanted) and hasattr(processor, "video_processor")):
-        classes = dict.fromkeys(each.processor_classes[0] for each in FAMILIES if issubclass(each, wanted))
+    if (
+        family is None
+        or family not in allowed
+        or (issubclass(family, KimiK25) and not video_settings(processor))
+    ):
+        classes = dict.fromkeys(each.processor_classes[0] for each in allowed)
         raise UsageError(
             f"{type(processor).__name__} is not a processor of transformers for this encoder. Load one of "
             f"{', '.join(classes)} with AutoProcessor, without trust_remote_code."
         )
-    _refuse_guessed_tokenizer(processor.tokenizer)
+    if issubclass(family, KimiK25):
+        _refuse_guessed_tokenizer(processor.tokenizer)
     return family
 
 

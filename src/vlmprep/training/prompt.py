@@ -14,7 +14,7 @@ def render_prompt(example: Example, prompts: TemplatePrompts) -> list[tuple[str,
     spans = prompts.spans(example.conversation)
     prompt = "".join(text for text, _ in spans)
     for kind, placeholder, count in (
-        ("image", chat.image_token, len(example.images)),
+        ("image", chat.placeholder, len(example.images)),
         ("video", chat.video_token, len(example.videos)),
     ):
         if prompt.count(placeholder) != count:

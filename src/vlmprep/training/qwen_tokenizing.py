@@ -10,16 +10,15 @@ import torch
 from PIL import Image
 
 from vlmprep.models.counts.thinning import frames_to_train_on
-from vlmprep.models.families.family import Family
 from vlmprep.training.example import Example, TimedFrames
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.picture import LazyPicture
 from vlmprep.training.qwen_pixels import resized_bytes, resized_shape
-from vlmprep.training.sequence import TokenSequence
+from vlmprep.training.sequence import MEDIA_FIELDS, TokenSequence
 from vlmprep.training.tokenizing import image_bounds, tokenize
 
 
-def tokenize_to_bytes(fitted: FittedExample, processor: Any, family: type[Family]) -> TokenSequence:
+def tokenize_to_bytes(fitted: FittedExample, processor: Any) -> TokenSequence:
     example, budget = fitted.example, fitted.budget
     parts = {"image": processor.image_processor, "video": processor.video_processor}
     dots = {kind: LazyPicture.of(Image.new("RGB", (_factor(part),) * 2)) for kind, part in parts.items()}
@@ -28,7 +27,7 @@ def tokenize_to_bytes(fitted: FittedExample, processor: Any, family: type[Family
         [dots["image"]] * len(example.images),
         [TimedFrames([dots["video"]] * len(each.images), each.timestamps) for each in example.videos],
     )
-    short = tokenize(replace(fitted, example=small), processor, family, only_text=True)
+    short = tokenize(replace(fitted, example=small), processor, only_text=True)
 
     is_placeholder = torch.isin(short.ids, torch.tensor([processor.image_token_id, processor.video_token_id]))
     images, videos = iter(example.images), iter(example.videos)
@@ -45,14 +44,16 @@ def tokenize_to_bytes(fitted: FittedExample, processor: Any, family: type[Family
         times = shape.numel() // _factor(part) ** 2
         repeats[span].masked_fill_(is_placeholder[span], times)
         start, added = item.start + added, added + item.visual_tokens * (times - 1)
+        grid = torch.tensor([[item.visual_tokens, *(side // part.patch_size for side in shape)]])
         media.append(
             replace(
                 item,
                 start=start,
                 end=item.end + added,
                 visual_tokens=item.visual_tokens * times,
-                pixels=resized_bytes(part, pictures, shape),
-                grids=torch.tensor([[item.visual_tokens, *(side // part.patch_size for side in shape)]]),
+                tensors=dict(
+                    zip(MEDIA_FIELDS[item.kind], (resized_bytes(part, pictures, shape), grid), strict=True)
+                ),
             )
         )
     ids, supervised = (each.repeat_interleave(repeats) for each in (short.ids, short.supervised))

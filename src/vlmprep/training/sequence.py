@@ -13,17 +13,20 @@ MEDIA_FIELDS = {
 """What transformers calls the pixels and grids of each kind."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class MediaItem:
     kind: str
     start: int
     end: int
     """With `start`, the tokens that stand for it, markers and timestamps included."""
     visual_tokens: int
-    pixels: torch.Tensor
-    """The processor's patches, or a flat run of bytes from which a batch will make them."""
-    grids: torch.Tensor
-    """One row of (frames, height, width) in patches. Kimi has one for each chunk of a video."""
+    tensors: dict[str, torch.Tensor]
+    """By the processor's names, the pixels first. Those may be flat bytes, until a batch makes patches."""
+
+    @property
+    def rows(self) -> int:
+        """One, but for a video of Kimi's, which has a grid for each chunk."""
+        return len([*self.tensors.values()][-1])
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,13 @@ class TokenSequence:
         targets = self.ids.masked_fill(~self.supervised, IGNORE_LABEL)
         return torch.cat([targets[1:], targets.new_tensor([IGNORE_LABEL])])
 
+    def token_types(self, visual_ids: list[int]) -> torch.Tensor:
+        """1 where a token holds an image, 2 a video, and else 0."""
+        types = torch.zeros_like(self.ids)
+        for item in self.media:
+            types[item.start : item.end] = 1 if item.kind == "image" else 2
+        return types * torch.isin(self.ids, torch.tensor(visual_ids))
+
     def cut(self, length: int | None) -> "TokenSequence":
         """At most `length` tokens, ending before any image or video that would not be whole."""
         if length is None or len(self) <= length:
@@ -59,13 +69,19 @@ class TokenSequence:
 
 def media_tensors(sequences: Iterable[TokenSequence]) -> dict[str, torch.Tensor]:
     """The pixels and grids of a batch, in the order of their tokens. A kind that is absent has no entry."""
-    media = [item for sequence in sequences for item in sequence.media]
-    tensors = {}
-    for kind, (pixels, grids) in MEDIA_FIELDS.items():
-        if items := [item for item in media if item.kind == kind]:
-            tensors[pixels] = torch.cat([item.pixels for item in items]) if items[1:] else items[0].pixels
-            tensors[grids] = torch.cat([item.grids for item in items])
-    return tensors
+    named: dict[str, list[torch.Tensor]] = {}
+    for item in (item for sequence in sequences for item in sequence.media):
+        for name, tensor in item.tensors.items():
+            named.setdefault(name, []).append(tensor)
+    return {name: torch.cat(_alike(each)) if each[1:] else each[0] for name, each in named.items()}
+
+
+def _alike(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Whole pictures are padded to the largest, as their processor pads them."""
+    if len({each.shape[1:] for each in tensors}) == 1:
+        return tensors
+    height, width = (max(each.shape[side] for each in tensors) for side in (-2, -1))
+    return [torch.nn.functional.pad(t, (0, width - t.shape[-1], 0, height - t.shape[-2])) for t in tensors]
 
 
 def pad(row: torch.Tensor, length: int, value: int) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Turn an example into tokens and pixels with a transformers processor."""
 
 import math
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any
@@ -9,9 +10,9 @@ import numpy as np
 import torch
 
 from vlmprep.models.counts.thinning import UNSTATED_FPS, frames_to_train_on
-from vlmprep.models.families.family import ChatFormat, Family
+from vlmprep.models.families.family import Family
 from vlmprep.options.budget import Budget
-from vlmprep.training.example import TimedFrames
+from vlmprep.training.example import Example, TimedFrames, media_parts
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.sequence import MEDIA_FIELDS, MediaItem, TokenSequence
 
@@ -19,29 +20,39 @@ from vlmprep.training.sequence import MEDIA_FIELDS, MediaItem, TokenSequence
 _TICKS_PER_SECOND = 1000
 
 
-def tokenize(
-    fitted: FittedExample, processor: Any, family: type[Family], *, only_text: bool = False
-) -> TokenSequence:
+def tokenize(fitted: FittedExample, processor: Any, *, only_text: bool = False) -> TokenSequence:
     """The whole sequence, before any cut. With `only_text`, pictures are neither resized nor normalised."""
-    example, budget = fitted.example, fitted.budget
+    family, budget = fitted.family, fitted.budget
+    example, prompt = (
+        _with_frames_as_images(fitted) if family.chat.frame_text else (fitted.example, fitted.prompt)
+    )
     steps = dict.fromkeys(["do_resize", "do_rescale", "do_normalize"] if only_text else [], False)
     bounds = {"size": image_bounds(processor, budget)} if family.takes_pixel_bounds else {}
-    patch = processor.video_processor.temporal_patch_size
+    patch = family.temporal_patch
     choices = [frames_to_train_on(len(v.images), budget.max_num_frames, patch) for v in example.videos]
     videos = [video.only(chosen) for video, chosen in zip(example.videos, choices, strict=True)]
+    timing = {
+        "do_sample_frames": False,
+        "video_metadata": list(map(_metadata, videos)),
+        "return_metadata": True,
+    }
+    clips = {
+        "videos": [[frame.image() for frame in v.images] for v in videos],
+        "videos_kwargs": steps | timing,
+    }
     output = processor(
-        text=["".join(text for text, _ in fitted.prompt)],
+        text=["".join(text for text, _ in prompt)],
         images=[image.image() for image in example.images] or None,
-        videos=[[frame.image() for frame in video.images] for video in videos] or None,
         images_kwargs=steps | bounds,
-        videos_kwargs=steps | {"do_sample_frames": False, "video_metadata": list(map(_metadata, videos))},
+        **clips if videos else {},
         add_special_tokens=False,
+        return_tensors=None,
         return_offsets_mapping=True,
         return_text_replacement_offsets=True,
     )
     # The tokenizer's own way to tensors takes longer than the tokenizing.
     ids = torch.from_numpy(np.array(output["input_ids"][0], np.int64))
-    supervised = _supervised(output, fitted.prompt)
+    supervised = _supervised(output, prompt)
     seconds = []
     if "second_per_grid_ts" in output:
         seconds = [
@@ -49,7 +60,17 @@ def tokenize(
         ]
     video_grids = [math.ceil(len(chosen) / patch) if family.pools_frames else 1 for chosen in choices]
     grid_counts = {"image": [1] * len(example.images), "video": video_grids}
-    return TokenSequence(ids, supervised, _locate_media(output, grid_counts, processor, family.chat), seconds)
+    return TokenSequence(ids, supervised, _locate_media(output, grid_counts, processor, family), seconds)
+
+
+def _with_frames_as_images(fitted: FittedExample) -> tuple[Example, list[tuple[str, bool]]]:
+    example, chat, most = fitted.example, fitted.family.chat, fitted.budget.max_num_frames
+    clips = [video.only(frames_to_train_on(len(video.images), most, 1)) for video in example.videos]
+    pictures = {"image": ([image] for image in example.images), "video": (clip.images for clip in clips)}
+    images = [each for part in media_parts(example.conversation) for each in next(pictures[part["type"]])]
+    spelled, token = (chat.as_frames(clip.timestamps) for clip in clips), re.escape(chat.video_token)
+    prompt = [(re.sub(token, lambda _: next(spelled), text), trained) for text, trained in fitted.prompt]
+    return Example(example.conversation, images, []), prompt
 
 
 def _supervised(output: Any, prompt: list[tuple[str, bool]]) -> torch.Tensor:
@@ -89,32 +110,43 @@ def _frame_interval(video: TimedFrames, chosen: list[int]) -> float:
 
 
 def _locate_media(
-    output: Any, grid_counts: dict[str, list[int]], processor: Any, chat: ChatFormat
+    output: Any, grid_counts: dict[str, list[int]], processor: Any, family: Family
 ) -> list[MediaItem]:
-    ids = output["input_ids"][0]
+    ids, chat, known = output["input_ids"][0], family.chat, processor.tokenizer.added_tokens_encoder
     first_characters, end_characters = zip(*output["offset_mapping"][0], strict=True)
-    opener, closer = processor.tokenizer.convert_tokens_to_ids([chat.media_start, chat.media_end])
-    placeholders = {"image": processor.image_token_id, "video": processor.video_token_id}
-    tensors = {kind: _item_tensors(output, kind, counts) for kind, counts in grid_counts.items()}
-    items = []
+    opener, closer = known.get(chat.media_start), known.get(chat.media_end)
+    fields = {"image": family.image_fields, "video": MEDIA_FIELDS["video"]}
+    tensors = {kind: _item_tensors(output, fields[kind], counts) for kind, counts in grid_counts.items()}
+    items, placeholders = [], visual_ids(processor, family)
     for replacement in output["text_replacement_offsets"][0]:
         kind, (first_character, end_character) = replacement["type"], replacement["new_span"]
         start = bisect_right(end_characters, first_character)
         end = bisect_left(first_characters, end_character)
-        if ids[end : end + 1] == [closer]:  # The template has put markers around the placeholder.
+        if opener and ids[end : end + 1] == [closer]:  # The template has put markers around the placeholder.
             start = next(index for index in range(start - 1, -1, -1) if ids[index] == opener)
             end += 1
-        pixels, grids = next(tensors[kind])
-        count = ids[start:end].count(placeholders[kind])
-        items.append(
-            MediaItem(kind=kind, start=start, end=end, visual_tokens=count, pixels=pixels, grids=grids)
-        )
+        count = sum(map(ids[start:end].count, placeholders))
+        items.append(MediaItem(kind, start, end, count, next(tensors[kind])))
     return items
 
 
+def visual_ids(processor: Any, family: Family) -> list[int]:
+    """Of the tokens that hold pixels."""
+    chat, known = family.chat, processor.tokenizer.added_tokens_encoder
+    return [known[token] for token in (chat.image_token, chat.video_token)[: 1 if chat.frame_text else 2]]
+
+
 def _item_tensors(
-    output: Any, kind: str, grid_counts: list[int]
-) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    pixels, all_grids = (torch.as_tensor(output[name]) for name in MEDIA_FIELDS[kind])
-    grids = all_grids.split_with_sizes(grid_counts)
-    yield from zip(pixels.split_with_sizes([int(rows.prod(-1).sum()) for rows in grids]), grids, strict=True)
+    output: Any, names: tuple[str, ...], grid_counts: list[int]
+) -> Iterator[dict[str, torch.Tensor]]:
+    """With a grid, an item's pixels are so many patches. Without, each tensor has a row for each item."""
+    tensors = [_as_tensor(output[name]) for name in names]
+    pieces = [each.split_with_sizes(grid_counts) for each in tensors[1:]]
+    has_grids = names[-1].endswith("grid_thw")
+    sizes = [int(rows.prod(-1).sum()) for rows in pieces[0]] if has_grids else grid_counts
+    for own in zip(tensors[0].split_with_sizes(sizes), *pieces, strict=True):
+        yield dict(zip(names, own, strict=True))
+
+
+def _as_tensor(value: Any) -> torch.Tensor:
+    return torch.stack(list(map(torch.as_tensor, value))) if isinstance(value, list) else value

@@ -18,8 +18,7 @@ from vlmprep.core.errors import UsageError
 from vlmprep.core.sample import readable
 from vlmprep.dataset.fetching import Place, SampleFetcher
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.dataset.opening import open_datasets
-from vlmprep.dataset.setup import dataset_path
+from vlmprep.dataset.opening import dataset_path, open_datasets
 from vlmprep.dataset.tables import joined, table_of_selection
 from vlmprep.media.blob import open_file
 from vlmprep.media.names import is_image_name, is_video_name

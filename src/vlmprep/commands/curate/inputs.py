@@ -18,8 +18,8 @@ from vlmprep.core.sample import readable
 from vlmprep.dataset.fetching import places_in
 from vlmprep.dataset.format.writer import MAX_KEY_LENGTH
 from vlmprep.dataset.judged import Judged
-from vlmprep.dataset.opening import Selection, open_datasets
-from vlmprep.dataset.setup import Setup, dataset_path
+from vlmprep.dataset.opening import Selection, dataset_path, open_datasets
+from vlmprep.dataset.setup import Setup
 from vlmprep.dataset.tables import joined, scan_jobs, scanned, table_of_selection, without_excluded
 from vlmprep.media.images import Depth
 from vlmprep.models.target import Target

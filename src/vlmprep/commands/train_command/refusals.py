@@ -14,6 +14,13 @@ _FATAL = {
     Problem.VIDEO_CRASHES_MODEL: "raise on",
     Problem.MASKED_ANSWER_TRAINED: "learn unwanted answers from",
 }
+_BEYOND_OUR_ENCODER = (
+    Problem.WRONG_TIMESTAMPS,
+    Problem.VIDEO_IGNORED,
+    Problem.VIDEO_REFUSED,
+    Problem.ANSWERS_UNCLEAR,
+)
+"""Where the default encoder has one of these, no flag of the user's has asked for it."""
 _FATAL_RUN = 100
 """Energon gives up at so many failures in a row."""
 _NEGLIGIBLE_RISK = 0.01
@@ -31,7 +38,38 @@ def crash_in_model(judged: Judged, split: str) -> str | None:
                 + "--encoder vlmprep would fit them. " * ours_fits
                 + f"{problem.fix} {_how_to_exclude(judged)}"
             )
+    return _beyond_default_encoder(judged, split)
+
+
+def _beyond_default_encoder(judged: Judged, split: str) -> str | None:
+    target, rows = judged.setup.target, judged.groups("split").get(split, np.zeros(0, np.int64))
+    for problem in _BEYOND_OUR_ENCODER if target.spec.encoder is None else ():
+        if len(found := rows[judged.outcomes.problems[rows].has(problem.bit)]):
+            return (
+                f"{_some(judged, found, split)} can't be trained as they were meant ({problem.code}): "
+                f"{problem.message} Leave them out with 'vlmprep curate --drop {problem.code}'. To train as "
+                "the recipe itself would, add --encoder recipe."
+            )
     return None
+
+
+def unfit_for_automodel(judged: Judged, split: str) -> str | None:
+    rows = judged.groups("split").get(split, np.zeros(0, np.int64))
+    if len(found := rows[judged.outcomes.verdict[rows] >= Verdict.DROPPED]):
+        return (
+            f"Automodel can't pass over a sample, and {_some(judged, found, split)} would be dropped or "
+            "skipped. Run 'vlmprep curate' with --drop skipped --drop dropped."
+        )
+    if judged.setup.target.family.pools_frames and len(found := rows[judged.costs.frames[rows] > 0]):
+        return (
+            f"Automodel's Kimi takes no video, and {_some(judged, found, split)} "
+            "have one. Run 'vlmprep curate' with --where 'frames == 0'."
+        )
+    return None
+
+
+def _some(judged: Judged, rows: Ints, split: str) -> str:
+    return f"{len(rows):,} of the {split} samples, such as {judged.table['key'][rows[0]]},"
 
 
 def loader_failure(judged: Judged, split: str, workers: int, micro_batch: int) -> str | None:

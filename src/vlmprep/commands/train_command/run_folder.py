@@ -1,4 +1,4 @@
-"""The folder for a run's checkpoints and logs. Bridge resumes whatever it finds there."""
+"""The folder for a run's checkpoints and logs. A trainer resumes whatever it finds there."""
 
 import re
 from pathlib import Path
@@ -27,12 +27,17 @@ def own_folder(setup: Setup, settings: list[str]) -> Path:
 
 
 def given_folder(setup: Setup, folder: Path) -> Path:
-    for config in sorted(folder.glob("checkpoints/iter_*/run_config.yaml"))[-1:]:
-        trained_on = (read_mapping(config, "Give another --run-dir").get("dataset") or {}).get("path")
+    saved = (
+        *folder.glob("checkpoints/iter_*/run_config.yaml"),
+        *folder.glob("checkpoints/epoch_*/config.yaml"),
+    )
+    for config in sorted(saved)[-1:]:
+        dataset = read_mapping(config, "Give another --run-dir").get("dataset") or {}
+        trained_on = dataset.get("path") or dataset.get("path_or_dataset")
         # Our encoder trains on a copy of a blend, whose path ends with that of the blend.
-        if not str(trained_on).endswith(in_energon(setup.path).removeprefix("msc:/")):
+        if not str(trained_on).endswith((in_energon(setup.path).removeprefix("msc:/"), str(setup.path))):
             raise UsageError(
-                f"{folder} holds a run on {trained_on}, which Bridge would resume. Give another --run-dir. "
+                f"{folder} holds a run on {trained_on}, which would be resumed. Give another --run-dir. "
                 f"To start from its weights, add --checkpoint {folder / 'checkpoints'}."
             )
     return folder.absolute()

@@ -16,7 +16,7 @@ import xxhash
 from vlmprep.commands.writing.plan import DatasetPlan
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.dataset.setup import dataset_path
+from vlmprep.dataset.opening import dataset_path
 from vlmprep.jobs.plan import load_plan, save_plan
 from vlmprep.models.defaults import default_limits, encoder_for
 from vlmprep.models.families.qwen3_vl import Qwen3VL

@@ -10,6 +10,9 @@ import numpy as np
 from vlmprep.core.arrays import Ints
 from vlmprep.models.families.family import ASSUMED_FPS, ChatFormat, Family
 
+AS_FRAMES = {"video_token": "<pad>", "video_opening": "Time:", "frame_text": "Time: {time:.1f}s{image}"}
+"""A clip stands in the prompt as a token that no text may hold, until it is spelled out."""
+
 
 class VideoSupport(Enum):
     """What becomes of a clip on its way to the model."""
@@ -32,15 +35,10 @@ class CollatedChat(ChatFormat):
     template: str = ""
     framing: str = ""
     """A template that takes the place of the model's own, where the collate does not use that."""
-    image_tag: str
-    """What the template writes for an image."""
-    image_text: str
-    """What the processor puts in the tag's place, with `image_token` once for the image's tokens."""
     reserved: tuple[str, ...] = ()
     """Tokens besides the tags that make the collate raise if a text holds them."""
     other_starts: tuple[str, ...] = ()
-    other_ends: tuple[str, ...] = ()
-    """The markers of other roles' turns, and what else may end an answer, as far as the collate knows."""
+    """The markers of other roles' turns, as far as the collate knows."""
     trains_end: bool = True
     trains_last_token: bool = False
     """Whether a prompt's last token is trained on, whoever's it is."""
@@ -53,7 +51,8 @@ class CollatedChat(ChatFormat):
 
 
 class CollatedFamily(Family):
-    encoders: ClassVar[tuple[str, ...]] = ("bridge-hf", "processor")
+    encoders: ClassVar[tuple[str, ...]] = ("vlmprep", "bridge-hf", "processor")
+    own_encoder: ClassVar[str] = "VLMTaskEncoder"
     chat: CollatedChat
     video: VideoSupport = VideoSupport.REFUSED
     checks_tags: ClassVar[bool] = True
@@ -65,10 +64,6 @@ class CollatedFamily(Family):
     def arrange(self, role: str, content: Any) -> Any:
         """What the collate makes of a turn's content before the template gets it."""
         return content or []
-
-    def image_markup(self, width: Ints, height: Ints) -> Ints | int:
-        """The tokens among an image's own that hold no pixels."""
-        return 0
 
     def video_tokens(
         self,

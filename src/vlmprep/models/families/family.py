@@ -3,9 +3,9 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from vlmprep.core.arrays import Ints
 from vlmprep.models.releases import WITH_BRIDGE, Release
@@ -26,12 +26,22 @@ class ChatFormat:
     empty_reasoning: str = ""
     """Text that the template may put after `answer_start`, and that is not trained on."""
     answer_end: str
+    other_ends: tuple[str, ...] = ()
+    """What else may end an answer."""
+    closes_answers: bool = True
+    """False if an answer ends only where the next turn begins, so that the last has to be given an end."""
     after_answer: str = ""
     """One more token that is trained on, after `answer_end`."""
     media_start: str
     media_end: str
     image_token: str
+    image_tag: str = ""
+    """What the template writes for an image, if that is not `image_token`."""
+    image_text: str = ""
+    """What the processor puts in the tag's place, with `image_token` once for the image's tokens."""
     video_token: str
+    frame_text: str = ""
+    """For a model with no input for video: how a frame, as an `{image}`, follows its `{time}`."""
     video_ends_in_markup: bool = False
     """Whether a video's expansion closes with one token that holds no pixels."""
     video_unwrapped: bool = False
@@ -44,6 +54,22 @@ class ChatFormat:
     """The tokens that give a prompt its structure. A text may hold any other, such as a box's markers."""
     template: str
     """Stands in when the processor's files can't be had. Empty if there are then no counts."""
+
+    @property
+    def placeholder(self) -> str:
+        """For an image, in the prompt that the processor gets."""
+        return self.image_tag or self.image_token
+
+    @cached_property
+    def after_image(self) -> str:
+        """The plain text that ends an image's expansion."""
+        return self.image_text[len(self.image_text.rstrip()) :]
+
+    def as_frames(self, seconds: Sequence[float]) -> str:
+        return "".join(self.frame_text.format(time=time, image=self.placeholder) for time in seconds)
+
+    def expanded(self, prompt: str) -> str:
+        return prompt.replace(self.image_tag, self.image_text) if self.image_text else prompt
 
     @cached_property
     def _control(self) -> re.Pattern[str]:
@@ -91,6 +117,14 @@ class Family(ABC):
     """The encoders that can train it, the default first."""
     own_encoder: ClassVar[str] = ""
     """Its class in `vlmprep.training`, if it has one."""
+    own_chat: ClassVar[Config] = {}
+    """What differs in `chat` under that encoder, which copies no quirk of a trainer's."""
+    image_fields: ClassVar[tuple[str, ...]] = ("pixel_values", "image_grid_thw")
+    """What its processor and its model call an image's pixels, and what goes with them."""
+    token_types: ClassVar[str] = "mm_token_type_ids"
+    """The input that tells transformers' model which tokens are visual, if it has one."""
+    trainers: ClassVar[tuple[str, ...]] = ("bridge", "automodel")
+    """Those that `train-command` can launch it on, the default first."""
     usual_model: ClassVar[str | None] = None
     """The model whose Bridge recipes are chosen when no other's fit. Families that share it share recipes."""
     takes_pixel_bounds: ClassVar[bool] = False
@@ -122,6 +156,14 @@ class Family(ABC):
     def __init__(self, processing: Processing) -> None: ...
 
     @classmethod
+    def of(cls, processing: Processing) -> Self:
+        family = cls(processing)
+        if processing.encoder == "vlmprep":
+            family.chat = replace(family.chat, **cls.own_chat)
+            family.temporal_patch = 1 if family.chat.frame_text else family.temporal_patch
+        return family
+
+    @classmethod
     def recognises(cls, processor_class: str | None, image: Config, template: str) -> bool:
         """Whether a processor folder with this class, image config and chat template is the family's."""
         return processor_class in cls.processor_classes
@@ -151,6 +193,10 @@ class Family(ABC):
     ) -> tuple[Ints, Ints]:
         """After the processor's resize, in a family whose boxes may depend on it."""
         return width, height
+
+    def image_markup(self, width: Ints, height: Ints) -> Ints | int:
+        """The tokens among an image's own that hold no pixels."""
+        return 0
 
     def sampled_frames(self, frames: int) -> list[int]:
         """The frames that the processor keeps when it is given no metadata."""

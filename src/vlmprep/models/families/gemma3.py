@@ -1,9 +1,11 @@
 """Gemma 3. Bridge never asks for pan and scan, so every image is one square."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from vlmprep.core.arrays import Ints
-from vlmprep.models.families.collated import CollatedChat, CollatedFamily, VideoSupport
+from vlmprep.models.families.collated import AS_FRAMES, CollatedChat, CollatedFamily, VideoSupport
 from vlmprep.models.families.family import Processing
 
 _IMAGE = ("<start_of_image>", "<image_soft_token>", "<end_of_image>")
@@ -16,6 +18,9 @@ class Gemma3(CollatedFamily):
     usual_model = "google/gemma-3-4b-it"
     video = VideoSupport.LEFT_OUT
     size_sets_cost = False
+    image_fields = ("pixel_values",)
+    token_types = "token_type_ids"
+    own_chat: ClassVar = AS_FRAMES | {"turn_start": "<start_of_turn>", "media_start": "<start_of_image>"}
     chat = CollatedChat(
         answer_start="<start_of_turn>model\n",
         answer_end="<end_of_turn>",

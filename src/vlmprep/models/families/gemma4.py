@@ -1,11 +1,12 @@
 """Gemma 4. Bridge's model has no input for frames, and its training step drops them without a word."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from vlmprep.core.arrays import Ints
-from vlmprep.models.families.collated import CollatedChat, CollatedFamily, VideoSupport
+from vlmprep.models.families.collated import AS_FRAMES, CollatedChat, CollatedFamily, VideoSupport
 from vlmprep.models.families.family import Config, Processing
 
 _PAIRED = ("turn", "image", "audio", "channel", "tool", "tool_call", "tool_response")
@@ -29,6 +30,8 @@ class Gemma4(CollatedFamily):
     usual_model = "google/gemma-4-26B-A4B-it"
     video = VideoSupport.WITHOUT_PIXELS
     size_sets_cost = False
+    image_fields = ("pixel_values", "image_position_ids")
+    own_chat: ClassVar = AS_FRAMES | {"turn_start": "<|turn>", "media_start": "<|image>"}
     chat = CollatedChat(
         answer_start="<|turn>model\n",
         answer_end="<turn|>",

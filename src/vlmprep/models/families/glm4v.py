@@ -1,13 +1,13 @@
 """GLM-4.5V. An answer has no token that ends it: the next turn's marker does."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from vlmprep.core.arrays import Ints
 from vlmprep.models.counts.resize import smart_resize
-from vlmprep.models.families.collated import CollatedChat, CollatedFamily, VideoSupport
+from vlmprep.models.families.collated import AS_FRAMES, CollatedChat, CollatedFamily, VideoSupport
 from vlmprep.models.families.family import Config, Processing
 from vlmprep.models.families.qwen2_vl import pixel_bounds
 
@@ -27,6 +27,16 @@ class Glm4V(CollatedFamily):
     usual_model = "zai-org/GLM-4.5V"
     video = VideoSupport.TRAINED
     fewest_frames = 2
+    # The model raises on a batch that has both images and video, since they share one token.
+    own_chat: ClassVar = AS_FRAMES | {
+        "video_token": "<|video|>",
+        "frame_text": "Time: {time:.1f}s<|begin_of_image|>{image}<|end_of_image|>",
+        "turn_start": "<|assistant|>",
+        "answer_end": "<|user|>",
+        "other_ends": ("<|observation|>", "<|system|>"),
+        "closes_answers": False,
+        "media_start": "<|begin_of_image|>",
+    }
     chat = CollatedChat(
         answer_start="<|assistant|>\n",
         empty_reasoning="<think></think>\n",
@@ -46,7 +56,7 @@ class Glm4V(CollatedFamily):
         image, video = processing.image, processing.video
         self._image = _side(image), *pixel_bounds({"size": image.get("size")}, 112**2, 15000 * 28**2)
         self._clip = _side(video), *pixel_bounds({"size": video.get("size")}, 112**2, 60000 * 28**2)
-        self.temporal_patch = video.get("temporal_patch_size", 2)
+        self.temporal_patch = self._depth = video.get("temporal_patch_size", 2)
         self.patch_pixels = _side(video) ** 2
         self.resamples = video.get("do_sample_frames") is not False
 
@@ -62,13 +72,13 @@ class Glm4V(CollatedFamily):
         """The bounds are on all the frames together, and an image counts as one temporal patch of them."""
         growth = np.maximum(side / np.maximum(np.minimum(width, height), 1), 1)
         width, height = (width * growth).astype(np.int64), (height * growth).astype(np.int64)
-        rounded = np.rint(np.divide(frames, self.temporal_patch)) * self.temporal_patch
+        rounded = np.rint(np.divide(frames, self._depth)) * self._depth
         return smart_resize(width, height, side, least, most, frames=frames, rounded_frames=rounded)
 
     def image_size(
         self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None
     ) -> tuple[Ints, Ints]:
-        return self._size(self.temporal_patch, width, height, *self._image)
+        return self._size(self._depth, width, height, *self._image)
 
     def image_tokens(
         self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None

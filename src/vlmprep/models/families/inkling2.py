@@ -1,6 +1,6 @@
 """Inkling 2. Bridge frames its turns in code, not with the model's template, and never resizes an image."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from vlmprep.models.families.family import Processing
 
 _PATCH = 40
 _IMAGE = "<|unused_200054|>"
+_USER_TEXT, _END = "<|message_user|><|content_text|>", "<|end_message|>"
+_USER_IMAGE = "<|message_user|><|content_image|>"
 _CONTROL = (
     *(f"message_{role}" for role in ("system", "user", "model", "tool")),
     *(f"content_{kind}" for kind in ("text", "image", "thinking", "invoke_tool_json", "xml")),
@@ -59,8 +61,18 @@ class Inkling2(CollatedFamily):
     processor_classes = ("Inkling2Processor",)
     hub_id = "Inkling-2"
     usual_model = "thinkingmachines/Inkling-2-Small"
-    encoders = ("bridge-inkling", "processor")
+    encoders = ("vlmprep", "bridge-inkling", "processor")
     checks_tags = False
+    token_types = ""
+    own_chat: ClassVar = {
+        "turn_start": "<|message_model|>",
+        "video_token": "<|endoftext|>",
+        # Each part is a message of its own.
+        "media_start": _USER_TEXT,
+        "media_end": _END,
+        "video_unwrapped": True,
+        "frame_text": f"{_USER_TEXT}Time: {{time:.1f}}s{_END}{_USER_IMAGE}{{image}}{_END}",
+    }
     chat = CollatedChat(
         answer_start="<|message_model|>",
         answer_end="<|content_model_end_sampling|>",

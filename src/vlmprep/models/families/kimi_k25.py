@@ -26,7 +26,9 @@ class KimiK25(Family):
     name = "Kimi-K2.5"
     processor_classes = ("Kimi_K25Processor", "KimiK25Processor")
     hub_id = r"Kimi-K2\.5"
-    encoders = ("automodel-kimi", "vlmprep")
+    encoders = ("vlmprep", "automodel-kimi")
+    trainers = ("automodel",)
+    token_types = ""
     own_encoder = "KimiTaskEncoder"
     pools_frames = True
     chat = ChatFormat(

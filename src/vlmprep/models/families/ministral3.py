@@ -1,9 +1,11 @@
 """Ministral 3, and other models with Pixtral's processor. Each row of an image ends in a token of its own."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from vlmprep.core.arrays import Ints
-from vlmprep.models.families.collated import CollatedChat, CollatedFamily
+from vlmprep.models.families.collated import AS_FRAMES, CollatedChat, CollatedFamily
 from vlmprep.models.families.family import Processing
 
 _PAIRED = ("INST", "SYSTEM_PROMPT", "AVAILABLE_TOOLS", "TOOL_RESULTS")
@@ -14,6 +16,9 @@ class Ministral3(CollatedFamily):
     processor_classes = ("PixtralProcessor",)
     hub_id = "Ministral-3"
     usual_model = "mistralai/Ministral-3-3B-Instruct-2512"
+    image_fields = ("pixel_values", "image_sizes")
+    token_types = ""
+    own_chat: ClassVar = AS_FRAMES | {"turn_start": "[/INST]", "media_start": "[IMG_END]"}
     chat = CollatedChat(
         answer_start="[/INST]",
         answer_end="</s>",

@@ -48,6 +48,13 @@ class MuseGlimmer(CollatedFamily):
     processor_classes: ClassVar[tuple[str, ...]] = ("MuseGlimmerProcessor",)
     hub_id = "Muse-Glimmer"
     usual_model: ClassVar[str | None] = "meta-models/Muse-Glimmer-30B"
+    token_types = ""
+    # The model chooses whom it speaks to: itself, a tool or the user.
+    own_chat: ClassVar = {
+        "turn_start": "<|start|>",
+        "answer_start": "<|start|>assistant",
+        "media_start": "<|image_start|>",
+    }
     chat = CollatedChat(
         answer_start="<|start|>assistant to=user<|message|>",
         answer_end="<|eot|>",

@@ -25,6 +25,8 @@ class NemotronOmni(CollatedFamily):
     hub_id = "Nemotron-3-Nano-Omni"
     usual_model: ClassVar[str | None] = "nvidia/Nemotron-3-Nano-Omni-30B-A3B-Reasoning-BF16"
     encoders = ("bridge-nemotron", "bridge-hf", "processor")
+    own_encoder = ""
+    trainers = ("bridge",)
     step = "nemotron_omni_step"
     runs_hub_code = True
     fps = 1.0

@@ -98,6 +98,7 @@ class BridgeLaunch:
         program = [_LAUNCHER, "--recipe", recipe.name, "--mode", recipe.mode, "--step_func", step]
         program += ["--dataset", "energon"] if recipe.encoder == "bridge-hf" else []
         return {
+            "trainer": "bridge",
             "recipe": recipe.name,
             "encoder": target.encoder,
             "step_function": step,
@@ -149,7 +150,7 @@ class BridgeLaunch:
         if target.family.runs_hub_code:
             notes.append(f"The recipe runs the code of the processor in {target.spec.model}.")
         if self.budget.packing_buffer_size and not self.packs:
-            notes.append(f"Packing is off: {target.encoder} can't pack. For packs, add --encoder vlmprep.")
+            notes.append(f"Packing is off: {target.encoder} can't pack here. Only vlmprep's can, for Qwen.")
         return notes
 
 
@@ -158,7 +159,7 @@ def _suitable_recipe(target: Target, budget: Budget, packs: bool) -> Recipe:
     if recipe is None:
         raise UsageError(
             f"vlmprep knows no Megatron-Bridge recipe for {target.spec.model} ({target.family.name}). "
-            "'vlmprep recipes' lists those that it knows. For Kimi-K2.5, see docs/training.md."
+            "'vlmprep recipes' lists those that it knows. For NeMo Automodel, add --trainer automodel."
         )
     if ":" in target.encoder:
         raise UsageError(

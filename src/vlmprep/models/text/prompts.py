@@ -1,6 +1,7 @@
 """A conversation's prompt, and its text counts."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice, repeat
@@ -70,6 +71,9 @@ class TemplatePrompts(Prompts):
         self.arrange = arrange
         self._marker = list(counter.encode(chat.answer_start))
         self._structural = (chat.turn_start, chat.answer_end, chat.image_token, chat.video_token)
+        # Reasoning and calls may be messages of their own, each of which starts as an answer does.
+        ends = "|".join(map(re.escape, (chat.answer_end, *chat.other_ends)))
+        self._answer = re.compile(rf"{re.escape(chat.answer_start)}(.*?)({ends}|\Z)", re.DOTALL)
 
     @cached_property
     def _skeletons(self) -> Skeletons[Outline]:
@@ -92,14 +96,14 @@ class TemplatePrompts(Prompts):
         pairs = enumerate(zip(self._marker, tokens, strict=False))
         return next((index for index, (alone, joined) in pairs if alone != joined), len(self._marker))
 
-    def render(self, conversation: Conversation, video_opening: bool = True) -> str:
-        """With `video_opening`, each video's placeholder has the start of its expansion before it."""
+    def render(self, conversation: Conversation, to_count: bool = True) -> str:
+        """With `to_count`, each video's placeholder has the start of its expansion before it."""
         chat = self.chat
         arranged = [turn | {"content": self.arrange(turn["content"])} for turn in conversation.messages]
         prompt = self.template.render(arranged, conversation.tools)
         if chat.video_unwrapped:
             prompt = prompt.replace(chat.media_start + chat.video_token + chat.media_end, chat.video_token)
-        if chat.video_opening and video_opening:
+        if chat.video_opening and to_count:
             prompt = prompt.replace(chat.video_token, chat.video_opening + chat.video_token)
         return prompt
 
@@ -122,12 +126,16 @@ class TemplatePrompts(Prompts):
 
     def _answers_in(self, prompt: str) -> tuple[str, list[tuple[str, str, str]]]:
         """What comes before the first answer. Then each answer, its end token, and what follows that."""
-        before, *turns = prompt.split(self.chat.answer_start)
-        return before, [turn.partition(self.chat.answer_end) for turn in turns]
+        before, *pieces = self._answer.split(prompt)
+        return before, list(zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True))
+
+    def _are_paired(self, messages: list[Message], ends: list[str]) -> bool:
+        """Whether the encoder makes do with the answers that it has found, which have these ends."""
+        return True
 
     def spans(self, conversation: Conversation) -> list[tuple[str, bool]]:
         chat, hidden = self.chat, self._defused(conversation, _JOINER.join)
-        before, answers = self._answers_in(self.render(hidden, video_opening=False))
+        before, answers = self._answers_in(self.render(hidden, to_count=False))
         spans = [(before, False)]
         for (answer, end, rest), is_scored in zip(answers, self._scored(conversation.messages), strict=False):
             lead = chat.empty_reasoning if answer.startswith(chat.empty_reasoning) else ""
@@ -211,6 +219,8 @@ class TemplatePrompts(Prompts):
             first_answer = unscored if len(texts) == 1 else first_answer
             length += bool(end)
             texts += [chat.answer_start + answer, rest]
+        if turns and not self._are_paired(conversation.messages, [end for _, end, _ in turns]):
+            problems |= Problem.ANSWERS_UNCLEAR.bit
         problems |= omissions(conversation, prompt, texts[1::2]) if turns else Problem.NO_ANSWER.bit
 
         last = max(prompt.rfind(chat.image_token), prompt.rfind(chat.video_token))

@@ -5,7 +5,7 @@ from vlmprep.models.families.family import Family
 from vlmprep.models.trainers.automodel_kimi import AutomodelKimi
 from vlmprep.models.trainers.bridge import BridgeHF, BridgeQwen
 from vlmprep.models.trainers.collates import BridgeInkling, BridgeNemotron, ModelCollate
-from vlmprep.models.trainers.own import OwnEncoder
+from vlmprep.models.trainers.own import OwnEncoder, OwnWithoutBounds
 from vlmprep.models.trainers.processor import BareProcessor
 from vlmprep.models.trainers.rules import Rules
 
@@ -25,6 +25,5 @@ ENCODERS: dict[str, type[Rules]] = {
 
 def rules_for(encoder: str, family: type[Family]) -> type[Rules]:
     """`HFTaskEncoder` is a shell around one collate for Qwen, and others for other families."""
-    return (
-        ModelCollate if encoder == BridgeHF.name and issubclass(family, CollatedFamily) else ENCODERS[encoder]
-    )
+    beyond_qwen = {each.name: each for each in (ModelCollate, OwnWithoutBounds)}
+    return (beyond_qwen.get(encoder) if issubclass(family, CollatedFamily) else None) or ENCODERS[encoder]

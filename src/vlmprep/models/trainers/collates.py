@@ -130,7 +130,7 @@ class BridgeInkling(ModelCollate):
     """It cuts a sample before it shifts the labels, and raises rather than cut an image."""
 
     name = "bridge-inkling"
-    bridge_config = "vlmprep.training.InklingEncoderConfig"
+    bridge_config = "vlmprep.training.BridgeInklingEncoderConfig"
     lenient: ClassVar = {Problem.ANSWER_BEYOND_LENGTH: Verdict.CORRUPTED}
 
     def overruns(self, costs: Costs, budget: Budget) -> ProblemSets:

@@ -1,7 +1,8 @@
 """The encoders of `vlmprep.training`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from typing import ClassVar
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class OwnEncoder(Rules):
     trainer = f"vlmprep {__version__}"
     bridge_config = "vlmprep.training.QwenVLEncoderConfig"
     prompts = OwnPrompts
-    limits = tuple(Budget.__dataclass_fields__)
+    limits: ClassVar[tuple[str, ...]] = tuple(Budget.__dataclass_fields__)
     fits_samples = True
     unaffected_by = (
         Problem.MASKED_ANSWER_TRAINED,
@@ -47,7 +48,15 @@ class OwnEncoder(Rules):
         tokens = self.family.image_tokens(*size, budget.min_pixels, budget.max_pixels)
         if (small := images.fields.get("stays_small")) is not None and small.any():
             tokens = np.where(small, self.family.image_tokens(*size, None, budget.max_pixels), tokens)
-        return Prices(tokens, flag_where(tokens == 0, Problem.EXTREME_ASPECT_RATIO))
+        problems = flag_where(tokens == 0, Problem.EXTREME_ASPECT_RATIO)
+        return Prices(tokens, problems, self.family.image_markup(*size))
+
+    def markup_tokens(self, seconds: Sequence[float]) -> int:
+        if not ((chat := self.family.chat).frame_text and seconds):
+            return super().markup_tokens(seconds)
+        # Its opening and its last white space are counted with the text around it.
+        text = chat.expanded(chat.as_frames(seconds)).removesuffix(chat.after_image)
+        return self._count_text(text.removeprefix(chat.video_opening)) - len(seconds)
 
     def frame_times(self, frames: int, times_ms: bytes | None, budget: Budget) -> list[float]:
         seconds = unpack_times(times_ms) if times_ms else [index / UNSTATED_FPS for index in range(frames)]
@@ -71,7 +80,11 @@ class OwnEncoder(Rules):
         stored = videos["frames"]
         clips = [self._timed(*clip, budget) for clip in zip(stored.tolist(), videos.times_ms, strict=True)]
         frames, markup = np.array(clips, np.int64).reshape(-1, 2).T
-        tokens = self.family.video_tokens(frames, videos["width"], videos["height"])
+        family, size = self.family, (videos["width"], videos["height"])
+        if family.chat.frame_text:
+            tokens, markup = frames * family.image_tokens(*size), markup + frames * family.image_markup(*size)
+        else:
+            tokens = family.video_tokens(frames, *size)
         thinned = exceeds(stored, budget.max_num_frames, Problem.FRAMES_THINNED)
         return Prices(tokens, video_problems(videos, stored, tokens) | thinned, markup)
 
@@ -86,6 +99,15 @@ class OwnEncoder(Rules):
     def stops(self, budget: Budget) -> list[Stop]:
         return (
             raising(*UNREADABLE, Problem.DAMAGED_IMAGE, Problem.UNKNOWN_ROLE, *UNCOLLATABLE)
-            + raising(Problem.CONTROL_TOKEN, Problem.UNUSED_MEDIA, Problem.MEDIA_IN_ANSWER)
+            + raising(
+                Problem.CONTROL_TOKEN, Problem.UNUSED_MEDIA, Problem.MEDIA_IN_ANSWER, Problem.ANSWERS_UNCLEAR
+            )
             + skipping(Problem.TOO_MANY_IMAGES, Problem.TOO_MANY_VISUAL_TOKENS, Problem.ANSWER_BEYOND_LENGTH)
         )
+
+
+class OwnWithoutBounds(OwnEncoder):
+    """For the families whose processor alone sizes a picture. It does not pack."""
+
+    bridge_config = "vlmprep.training.VLMEncoderConfig"
+    limits = ("seq_length", "max_num_images", "max_num_frames", "max_visual_tokens")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, compress, pairwise, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vlmprep.core.conversation import Conversation, Message, is_trained, largest_written
 from vlmprep.core.problems import Problem
@@ -50,6 +50,29 @@ def _with_masks(counts: TextCounts, endings: list[_Ending]) -> TextCounts:
 
 class OwnPrompts(TemplatePrompts):
     """A template may write the last exchange otherwise than earlier ones, as Qwen3.5's does for reasoning."""
+
+    def render(self, conversation: Conversation, to_count: bool = True) -> str:
+        chat, messages = self.chat, conversation.messages
+        if chat.frame_text:  # The template may know no video.
+            turns = [turn | {"content": self._with_clips_as_text(turn["content"])} for turn in messages]
+            conversation = Conversation(turns, conversation.tools)
+        prompt = super().render(conversation, to_count)
+        if not chat.closes_answers and messages and messages[-1]["role"] == "assistant":
+            prompt += chat.other_ends[0] if messages[-1].get("tool_calls") else chat.answer_end
+        if not chat.after_answer and prompt.endswith(chat.answer_end + "\n"):
+            prompt = prompt[:-1]  # Nothing is learnt from it, and so every cut ends as the whole does.
+        if to_count and chat.image_text:
+            prompt = chat.expanded(prompt).replace(chat.video_token, chat.video_token + chat.after_image)
+        return prompt
+
+    def _with_clips_as_text(self, content: Any) -> Any:
+        if not isinstance(parts := self.arrange(content), list):
+            return content
+        clip = {"type": "text", "text": self.chat.video_token}
+        return [clip if part.get("type") == "video" else part for part in parts]
+
+    def _are_paired(self, messages: list[Message], ends: list[str]) -> bool:
+        return all(ends) and len(ends) == sum(turn["role"] == "assistant" for turn in messages)
 
     def _scored(self, messages: list[Message]) -> Iterator[bool]:
         return chain((is_trained(turn) for turn in messages if turn["role"] == "assistant"), repeat(True))

@@ -23,7 +23,7 @@ from vlmprep.commands.validate.trials.stages import describe, key_of, watched_ba
 from vlmprep.commands.validate.trials.subjects import Subject, read_field_map
 from vlmprep.dataset.format.codec import read_members
 from vlmprep.dataset.format.reader import read_samples
-from vlmprep.training.kimi_batches import split_microbatches
+from vlmprep.training.automodel_batches import split_microbatches
 from vlmprep.training.skipping import SKIP_CLASSES
 
 _REAL_SAMPLES = 2

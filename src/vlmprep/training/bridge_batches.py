@@ -1,4 +1,4 @@
-"""Lay Qwen-VL sequences out as Megatron-Bridge's training steps read them: padded, or packed in one row."""
+"""Lay sequences out as Megatron-Bridge's training steps read them: padded, or packed in one row."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
+from vlmprep.models.families.family import Family
 from vlmprep.training.lazy_tensor import LazyTensor
 from vlmprep.training.qwen_pixels import Patching
 from vlmprep.training.sequence import IGNORE_LABEL, MEDIA_FIELDS, TokenSequence, media_tensors, pad
+from vlmprep.training.tokenizing import visual_ids
 
 
 @dataclass
@@ -21,6 +23,9 @@ class VisualInputs:
     pixel_values_videos: torch.Tensor | None = None
     video_grid_thw: torch.Tensor | None = None
     second_per_grid_ts: torch.Tensor | None = None
+    image_sizes: torch.Tensor | None = None
+    image_position_ids: torch.Tensor | None = None
+    mm_token_type_ids: torch.Tensor | None = None
 
     def normalized_for_model(self) -> dict[str, torch.Tensor]:
         """Keyword arguments for the model. The pixels become floats here, on their device."""
@@ -28,16 +33,20 @@ class VisualInputs:
         return {name: each.floats() if isinstance(each, LazyTensor) else each for name, each in given.items()}
 
 
-def padded_batch(sequences: Sequence[TokenSequence], width: int, processor: Any) -> dict[str, Any]:
+def padded_batch(
+    sequences: Sequence[TokenSequence], width: int, processor: Any, family: Family
+) -> dict[str, Any]:
     """One row of `width` tokens for each sequence."""
-    batch = _lay_out(sequences, [width] * len(sequences), processor, torch.stack)
+    batch = _lay_out(sequences, [width] * len(sequences), processor, family, torch.stack)
     lengths = torch.tensor([len(sequence) for sequence in sequences])
     return batch | {"attention_mask": (torch.arange(width) < lengths[:, None]).long()}
 
 
-def packed_batch(sequences: Sequence[TokenSequence], widths: list[int], processor: Any) -> dict[str, Any]:
+def packed_batch(
+    sequences: Sequence[TokenSequence], widths: list[int], processor: Any, family: Family
+) -> dict[str, Any]:
     """One row, in which each sequence takes its width. Attention is kept apart by the boundaries."""
-    batch = _lay_out(sequences, widths, processor, lambda rows: torch.cat(rows)[None])
+    batch = _lay_out(sequences, widths, processor, family, lambda rows: torch.cat(rows)[None])
     lengths = [len(sequence) for sequence in sequences]
     for side in ("q", "kv"):
         batch[f"cu_seqlens_{side}"] = _boundaries(lengths)
@@ -50,6 +59,7 @@ def _lay_out(
     sequences: Sequence[TokenSequence],
     widths: list[int],
     processor: Any,
+    family: Family,
     join: Callable[[list[torch.Tensor]], torch.Tensor],
 ) -> dict[str, Any]:
     rows = list(zip(sequences, widths, strict=True))
@@ -61,13 +71,17 @@ def _lay_out(
         if pixels in media and media[pixels].dim() == 1:
             patching = Patching.of(getattr(processor, f"{kind}_processor"), media[grids], kind == "video")
             media[pixels] = patching.deferred(media[pixels])
+    types = join(
+        [pad(sequence.token_types(visual_ids(processor, family)), width, 0) for sequence, width in rows]
+    )
+    if family.token_types == "mm_token_type_ids" and not family.takes_pixel_bounds:
+        media[family.token_types] = types  # Bridge's Qwen models work them out themselves.
     return {
         "input_ids": ids,
         "labels": labels,
         "loss_mask": (labels != IGNORE_LABEL).float(),
         "position_ids": join([torch.arange(width) for width in widths]),
-        # The models of transformers derive their 3D positions from this.
-        "mm_token_type_ids": (ids == processor.image_token_id) + 2 * (ids == processor.video_token_id),
+        **({family.token_types: types} if family.token_types else {}),
         "visual_inputs": VisualInputs(**media, second_per_grid_ts=torch.tensor(seconds) if seconds else None),
     }
 

@@ -1,28 +1,28 @@
-"""The Energon task encoder for Qwen-VL models, from Qwen2-VL to Qwen3.5 and later."""
+"""The Energon task encoders: one for any family, and its cases."""
 
 from typing import Any
 
 from megatron.energon import stateless
 
 from vlmprep.core.errors import UsageError
+from vlmprep.models.families.kimi_k25 import KimiK25
 from vlmprep.models.families.qwen2_vl import Qwen25VL
 from vlmprep.options.budget import Budget
+from vlmprep.training.automodel_batches import automodel_batch
+from vlmprep.training.bridge_batches import packed_batch, padded_batch
 from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.metadata import sample_metadata
-from vlmprep.training.qwen_batches import packed_batch, padded_batch
 from vlmprep.training.qwen_pixels import can_defer
 from vlmprep.training.qwen_tokenizing import tokenize_to_bytes
 from vlmprep.training.sequence import TokenSequence
 
 
-class QwenVLTaskEncoder(ChatTaskEncoder):
+class VLMTaskEncoder(ChatTaskEncoder):
     """Packs when the budget has a `packing_buffer_size`. Give Energon the same one, and a batch size of 1.
 
     `pad_to_multiple_of` rounds up the width of a padded batch, and of each sequence in a pack.
     """
-
-    base_family = Qwen25VL
 
     def __init__(
         self,
@@ -45,7 +45,9 @@ class QwenVLTaskEncoder(ChatTaskEncoder):
             )
         self.pad_to_multiple_of = pad_to_multiple_of
         self.pad_to_seq_length = pad_to_seq_length
-        self._defers_pixels = can_defer(processor.image_processor) and can_defer(processor.video_processor)
+        self._defers_pixels = issubclass(self.family, Qwen25VL) and all(
+            map(can_defer, (processor.image_processor, processor.video_processor))
+        )
 
     def select_samples_to_pack(self, samples: list[EncodedSample]) -> list[list[EncodedSample]]:
         """Longest first, each into the first pack that has room."""
@@ -78,18 +80,35 @@ class QwenVLTaskEncoder(ChatTaskEncoder):
         widths = [self._width(len(sequence)) for sequence in sequences]
         full_width = self.budget.seq_length if self.pad_to_seq_length else None
         if not self.budget.packing_buffer_size:
-            return padded_batch(sequences, full_width or max(widths), self.processor)
+            return padded_batch(sequences, full_width or max(widths), self.processor, self._own)
         if len(samples) > 1:
             raise UsageError(f"A pack is a whole batch, but the batch size is {len(samples)}. Make it 1.")
         if full_width:
             widths[-1] += full_width - sum(widths)
-        return packed_batch(sequences, widths, self.processor)
+        return packed_batch(sequences, widths, self.processor, self._own)
 
     def _tokenize(self, fitted: FittedExample) -> TokenSequence:
         if self._defers_pixels:
-            return tokenize_to_bytes(fitted, self.processor, self.family)
+            return tokenize_to_bytes(fitted, self.processor)
         return super()._tokenize(fitted)
 
     def _width(self, length: int) -> int:
         width = length + -length % self.pad_to_multiple_of
         return min(width, self.budget.seq_length or width)
+
+
+class QwenVLTaskEncoder(VLMTaskEncoder):
+    """From Qwen2-VL to Qwen3.5 and later."""
+
+    base_family = Qwen25VL
+
+
+class KimiTaskEncoder(VLMTaskEncoder):
+    """Gives the batches of `vlm_collate`, but skips the samples that can't be fitted. It does not pack."""
+
+    base_family = KimiK25
+
+    def collate(self, samples: list[EncodedSample]) -> dict[str, Any]:
+        sequences = [sequence for sample in samples for sequence in sample.sequences]
+        width = self.budget.seq_length if self.pad_to_seq_length else None
+        return automodel_batch(sequences, width, self.processor, self._own)
