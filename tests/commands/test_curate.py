@@ -218,10 +218,8 @@ def test_for_video_stats_varies_frames(clips):
     assert "max_num_frames \\ seq_length" in text and "--max-pixels" not in text
 
 
-def test_a_limit_that_several_datasets_share_is_warned_of(prepare, source, out, tmp_path, caplog):
+def test_a_limit_that_several_datasets_share_is_warned_of(prepare, out, tmp_path, caplog):
     for name in "ab":
-        prepare(
-            write_jsonl(source / f"{name}.jsonl", [row(n, f"{name}{n}?") for n in range(3)]), tmp_path / name
-        )
+        prepare([row(n, f"{name}{n}?", subset="pets") for n in range(3)], tmp_path / name)
     assert api.curate([tmp_path / "a", tmp_path / "b"], out, max_per_subset=4)["filtered"] == 2
-    assert "Several datasets have the subset 'default'" in caplog.text
+    assert "Several datasets have the subset 'pets'" in caplog.text

@@ -1,6 +1,7 @@
 """The commands, for models other than Qwen."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -29,7 +30,8 @@ def test_qwens_limits_are_not_imposed(prepare, out, model_of, model, caplog):
     prepare([row("many", "<image>" * 12 + "Q", images=[PHOTO] * 12)], model=model_of("gemma3"))
     assert [(c["visual_tokens"], c["verdict"]) for c in counted(out)] == [(12 * 256, "ok")]
     report = api.stats(out, max_pixels=500_000)
-    assert {name: limit for name, limit in report["budget"].items() if limit} == {"seq_length": 4096}
+    limits = {name: limit for name, limit in report["budget"].items() if limit}
+    assert limits == {"seq_length": 4096, "max_num_frames": 60}
     assert "no effect: --max-pixels" in caplog.text
     assert counted(out, model=model, encoder="recipe")[0]["problems"] == ["too_many_images"]
 
@@ -51,12 +53,15 @@ def test_fit_shrinks_only_where_that_saves_tokens(prepare, out, model_of):
         ("inkling2", ("dropped", ["video_refused"])),
     ],
 )
-def test_video_that_cant_be_trained_on_is_said_at_the_start(prepare, out, model_of, caplog, name, fate):
+def test_video_that_the_recipe_cant_train_on_is_said_at_the_start(prepare, out, model_of, caplog, name, fate):
     with pytest.raises(UsageError, match=r"can't train .* on video"):
-        prepare([clip("a")], model=model_of(name), source_fps=2)
-    prepare([clip("a"), row("text")], model=model_of(name), source_fps=2)
+        prepare([clip("a")], model=model_of(name), source_fps=2, encoder="recipe")
+    prepare([clip("a"), row("text")], model=model_of(name), source_fps=2, encoder="recipe")
     assert "some rows have a video" in caplog.text
     assert [(c["verdict"], c["problems"]) for c in counted(out)] == [fate, ("ok", [])]
+    assert [c["verdict"] for c in counted(out, encoder="vlmprep")] == ["ok", "ok"]
+    prompt = api.show(out, id="a", encoder="vlmprep")["samples"][0]["spans"][0]["text"]
+    assert re.findall(r"Time: ([\d.]+)s", prompt) == [str(n / 2) for n in range(12)]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_video_that_cant_be_trained_on_is_said_at_the_start(prepare, out, model_
     ],
 )
 def test_frames_are_stored_for_the_model(prepare, out, model_of, name, frames, with_copy, with_original):
-    prepare([clip("a")], model=model_of(name), source_fps=2)
+    prepare([clip("a")], model=model_of(name), source_fps=2, encoder="recipe")
     assert len(by_id(out)["a"]["videos"][0]) == frames
     assert counted(out)[0]["problems"] == with_copy
     assert counted(out, model=model_of(name))[0]["problems"] == with_original

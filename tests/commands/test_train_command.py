@@ -144,7 +144,7 @@ def test_only_the_same_launch_on_the_same_data_resumes(dataset, prepare, tmp_pat
 
     write_files(tmp_path, {"run/checkpoints/iter_0000007/run_config.yaml": f"dataset: {{path: {dataset}}}"})
     assert api.train_command(dataset, run_dir=tmp_path / "run")["run_dir"] == str(tmp_path / "run")
-    with pytest.raises(UsageError, match="Bridge would resume"):
+    with pytest.raises(UsageError, match="would be resumed"):
         api.train_command(dataset.rename(tmp_path / "another"), run_dir=tmp_path / "run")
 
 

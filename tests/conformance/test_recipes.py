@@ -33,7 +33,7 @@ CONFIGS = {
     "bridge-hf": "HFEnergonTaskEncoderConfig",
     "bridge-qwen": "QwenVLEnergonTaskEncoderConfig",
     "bridge-nemotron": "NemotronOmniEnergonTaskEncoderConfig",
-    "bridge-inkling": "InklingEncoderConfig",
+    "bridge-inkling": "BridgeInklingEncoderConfig",
     "vlmprep": "QwenVLEncoderConfig",
 }
 
@@ -80,7 +80,7 @@ def test_bridge_accepts_the_launch_of_every_recipe(launched, prepare, published,
         for options in ({}, {"encoder": "recipe", "gpus": recipe.gpus + recipe.gpu_multiple, "nodes": 1})
     ]
     # One of each family also loads a batch, but for Nemotron, whose recipes need code from the Hub.
-    for launch in {each["target"]["family"]: each for each in launches}.values():
+    for launch in {(each["target"]["family"], each["encoder"]): each for each in launches}.values():
         launch["load"] = "Nemotron" not in launch["target"]["family"]
     assert len({launch["run_dir"] for launch in launches[::2]}) == len(all_recipes())
     for launch, reached in zip(launches, launched(launches), strict=True):
@@ -90,7 +90,8 @@ def test_bridge_accepts_the_launch_of_every_recipe(launched, prepare, published,
         assert reached.items() >= {"saves": True, "freezes": False, "caps_patches": False}.items()
         assert reached["evaluates"] != any("Validation is off" in note for note in launch["notes"])
         assert all(folder.startswith(launch["run_dir"]) for folder in reached["folders"])
-        assert reached["encoder"] == CONFIGS[launch["encoder"]]
+        is_general = launch["encoder"] == "vlmprep" and "qwen" not in launch["recipe"]
+        assert reached["encoder"] == ("VLMEncoderConfig" if is_general else CONFIGS[launch["encoder"]])
         assert not launch.get("load") or reached["supervised"] > 0
 
 

@@ -57,7 +57,7 @@ VIDEO_TOKENS = {
 @pytest.fixture(scope="module")
 def target_of(model_of):
     def target(name):
-        encoder = "bridge-hf" if "nemotron" in name else None
+        encoder = "bridge-hf" if "nemotron" in name else "recipe"
         return Target(TargetSpec(name, model_of(name), encoder), keep_frames=True)
 
     return functools.cache(target)

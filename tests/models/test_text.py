@@ -163,7 +163,7 @@ def test_kimis_hub_layout_counts_as_its_native_one(model_of, tmp_path):
     assert hub.prompts.count(conversation, [], []) == Target(TargetSpec("", native)).prompts.count(
         conversation, [], []
     )
-    assert (hub.encoder, hub.family.frame_pixels) == ("automodel-kimi", 1024 * 14 * 14)
+    assert (hub.encoder, hub.family.frame_pixels) == ("vlmprep", 1024 * 14 * 14)
 
 
 @pytest.mark.parametrize(

@@ -190,3 +190,14 @@ def test_media_that_are_replaced_in_a_bucket_are_read_again(store, tmp_path, out
     files = upload(100)
     cli("resume", out)
     assert {id: sample["jpgs"][0] for id, sample in by_id(out).items()} == files
+
+
+def test_automodels_dataset_reads_a_bucket_from_forked_workers(job):
+    from torch.utils.data import DataLoader
+
+    from vlmprep.training import ShardDataset
+
+    cli(*job.words, "--validation-fraction", 0)
+    local = ShardDataset(job.store.get(f"{job.store.prefix}/out", job.folder / "copy"))
+    loader = DataLoader(ShardDataset(job.url), batch_size=None, num_workers=2, collate_fn=lambda row: row)
+    assert list(loader) == list(local) and len(local) == 16

@@ -175,8 +175,9 @@ def test_no_length_cuts_into_an_image_or_video(processor_of, family):
         inside = [item.start for item in whole.media if item.start < length < item.end]
         assert len(cut) == (inside[0] if inside else length)
         placeholders = torch.isin(cut.ids, torch.tensor([processor.image_token_id, processor.video_token_id]))
-        assert placeholders.sum() * 4 == sum(item.grids.prod() for item in cut.media)
-        assert placeholders.sum() * 4 == sum(len(item.pixels) / patch_bytes[item.kind] for item in cut.media)
+        items = [(item.kind, *item.tensors.values()) for item in cut.media]
+        assert placeholders.sum() * 4 == sum(grids.prod() for _, _, grids in items)
+        assert placeholders.sum() * 4 == sum(len(pixels) / patch_bytes[kind] for kind, pixels, _ in items)
 
 
 BAD = {

@@ -45,8 +45,6 @@ def test_a_single_image_field_map_is_read(tmp_path):
 def test_errors_say_what_is_wrong_and_where(tmp_path):
     with pytest.raises(UsageError, match="not an Energon dataset"):
         ShardDataset(tmp_path)
-    with pytest.raises(UsageError, match="is in a bucket"):
-        ShardDataset("s3://data/set")
     dataset(tmp_path, {"broken": members(chat("<image>", "Red."), [b"junk"])})
     with pytest.raises(UsageError, match="no split 'dev'"):
         ShardDataset(tmp_path, "dev")

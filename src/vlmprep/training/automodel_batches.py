@@ -107,6 +107,8 @@ def split_microbatches(batch: Mapping[str, Any], count: int) -> list[dict[str, A
 def _slice(batch: Mapping[str, Any], start: int, end: int) -> dict[str, Any]:
     part = {name: batch[name][start:end] for name in _PER_SAMPLE if name in batch}
     for kind, (pixels, grids) in MEDIA_FIELDS.items():
+        if pixels not in batch:
+            continue
         counts = batch[f"n_{kind}s_per_sample"]
         first, last = int(counts[:start].sum()), int(counts[:end].sum())
         if first == last:

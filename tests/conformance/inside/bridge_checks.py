@@ -25,12 +25,21 @@ from vlmprep.models.counts.packing import count_packs
 prepare_bridge()
 
 from megatron.bridge.data.base import DatasetBuildContext
-from megatron.bridge.data.builders.energon import EnergonDatasetBuilder, EnergonDatasetConfig
+from megatron.bridge.data.builders.energon import (
+    EnergonDatasetBuilder,
+    EnergonDatasetConfig,
+    HFEnergonTaskEncoderConfig,
+)
 from megatron.bridge.data.packing.in_batch import build_mcore_thd_sequence_batch_from_rows
 from megatron.bridge.models.qwen_vl.data.energon import QwenVLTaskEncoder as BridgeEncoder
 from megatron.bridge.training.utils.packed_seq_utils import get_packed_seq_params
 
-from vlmprep.training import QwenVLEncoderConfig, QwenVLTaskEncoder
+from vlmprep.training import (
+    BridgeInklingEncoderConfig,
+    QwenVLEncoderConfig,
+    QwenVLTaskEncoder,
+    VLMEncoderConfig,
+)
 
 # The steps import these for the forward pass, and they need a GPU build. Reading a batch uses none of them.
 FORWARD_PASS_MODULES = (
@@ -245,3 +254,25 @@ def test_packs_are_as_many_as_bridges_packer_makes():
         assert count_packs(lengths, size, 100) == sum(
             len(first_fit_decreasing(each, 100)) for each in buffers
         )
+
+
+@pytest.mark.parametrize("family", ["gemma3", "gemma4", "ministral3", "muse-glimmer", "glm-4.5v", "inkling2"])
+def test_on_images_the_step_gets_from_us_what_it_gets_from_bridge(
+    config, import_step, processor_folder, family
+):
+    two = members(chat("<image>Which?<image>", "Red."), [jpeg(120, 80), jpeg(60, 140, 1)])
+    step, batches = import_step("training.vlm_step"), []
+    for kind in (
+        VLMEncoderConfig,
+        BridgeInklingEncoderConfig if "ink" in family else HFEnergonTaskEncoderConfig,
+    ):
+        dataset = config({"a": two, "b": two}, seq_length=1024, micro_batch_size=2, pad_to_max_length=True)
+        dataset.task_encoder = kind(hf_processor_path=str(processor_folder(family)))
+        stages = {"is_first_pp_stage": True, "is_last_pp_stage": True}
+        batches.append(step.get_batch_from_iterator(iter(loader(dataset)), **stages))
+    ours, theirs = batches
+    end = int(theirs["loss_mask"][0].nonzero().max())  # After the answer, each ends the turn in its own way.
+    assert ours["input_ids"][:, :end].equal(theirs["input_ids"][:, :end])
+    assert ours["position_ids"].equal(theirs["position_ids"])
+    ours, theirs = (batch["visual_inputs"].normalized_for_model() for batch in batches)
+    torch.testing.assert_close(ours, theirs, check_dtype=False, atol=0.02, rtol=0)

@@ -59,7 +59,11 @@ def _expander(setup: Setup, sample: Samples) -> Callable[[str], str]:
     chat, rules, videos = target.family.chat, target.rules, sample.videos
 
     def video(tokens: int, frames: int, times_ms: bytes | None) -> str:
-        markup = target.family.video_markup(rules.frame_times(frames, times_ms, budget)) or [("", "")]
+        seconds = rules.frame_times(frames, times_ms, budget)
+        if chat.frame_text and seconds:
+            each = f"{chat.image_token}*{tokens // len(seconds)}"
+            return chat.expanded(chat.as_frames(seconds)).replace(chat.image_token, each)
+        markup = target.family.video_markup(seconds) or [("", "")]
         each = f"{chat.video_token}*{tokens // len(markup)}"
         return "".join(before + each + after for before, after in markup)
 
@@ -71,4 +75,5 @@ def _expander(setup: Setup, sample: Samples) -> Callable[[str], str]:
         ),
     }
     placeholder = re.compile("|".join(map(re.escape, filter(None, expansions))))
-    return lambda text: placeholder.sub(lambda match: next(expansions[match[0]], match[0]), text)
+    whole = chat.expanded if rules.fits_samples else str  # A collate's prompts come expanded.
+    return lambda text: placeholder.sub(lambda match: next(expansions[match[0]], match[0]), whole(text))

@@ -9,6 +9,7 @@ from typing import Any, Self
 import yaml
 
 from vlmprep.core.errors import UsageError
+from vlmprep.models.families.kimi_k25 import KimiK25
 from vlmprep.models.launch.installing import install_command
 from vlmprep.models.launch.overrides import processor_fetch
 from vlmprep.models.processor_files import fingerprint
@@ -63,6 +64,13 @@ class AutomodelLaunch:
         if not checkpoint and (folder := path_of(weights)).is_dir() and not any(folder.glob("*.safetensors")):
             raise UsageError(
                 f"{weights} has a processor, and no weights. Give their folder with --checkpoint."
+            )
+        if isinstance(target.family, KimiK25) and not (
+            target.files and "tokenizer.json" in target.files.contents()
+        ):
+            raise UsageError(
+                f"{target.spec.model} has no tokenizer.json, and the one that transformers would make splits "
+                "text otherwise than the model does. Give --model a converted processor: see docs/training.md."
             )
         processor = fetch[-1] if fetch else str(target.spec.folder or target.spec.model)
         limits = {
