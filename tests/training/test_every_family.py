@@ -94,8 +94,10 @@ def test_the_loss_is_that_of_what_the_rows_meant(family, folder, tmp_path):
     assert abs(expected[0] - expected[2]) > 0.01
 
     batch = batch_of(VLMTaskEncoder(processor), *SAMPLES.values())
-    for_bridge = losses(model, batch, batch["visual_inputs"].normalized_for_model())
-    assert for_bridge.tolist() == pytest.approx(expected, rel=1e-4)
+    visual = batch["visual_inputs"].normalized_for_model()
+    if is_rounded := family == "inkling2":  # Bridge's model takes each patch twice, in bfloat16.
+        visual["pixel_values"] = visual["pixel_values"][:, 1].float()
+    assert losses(model, batch, visual).tolist() == pytest.approx(expected, rel=1e-3 if is_rounded else 1e-4)
 
     parts = split_microbatches(vlm_collate(list(ShardDataset(dataset(tmp_path, SAMPLES))), processor), 2)
     is_visual = lambda name: name.startswith(("pixel", "image", "video"))  # noqa: E731

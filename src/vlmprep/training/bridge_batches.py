@@ -71,6 +71,8 @@ def _lay_out(
         if pixels in media and media[pixels].dim() == 1:
             patching = Patching.of(getattr(processor, f"{kind}_processor"), media[grids], kind == "video")
             media[pixels] = patching.deferred(media[pixels])
+    if "pixel_values" in media:
+        media["pixel_values"] = family.pixels_for_bridge(media["pixel_values"])
     types = join(
         [pad(sequence.token_types(visual_ids(processor, family)), width, 0) for sequence, width in rows]
     )

@@ -1,4 +1,5 @@
 # ruff: noqa: E402 - Bridge imports only after prepare_bridge().
+import copy
 import importlib
 import json
 import sys
@@ -261,12 +262,13 @@ def test_on_images_the_step_gets_from_us_what_it_gets_from_bridge(
     config, import_step, processor_folder, family
 ):
     two = members(chat("<image>Which?<image>", "Red."), [jpeg(120, 80), jpeg(60, 140, 1)])
+    first = config({"a": two, "b": two}, seq_length=1024, micro_batch_size=2, pad_to_max_length=True)
     step, batches = import_step("training.vlm_step"), []
     for kind in (
         VLMEncoderConfig,
         BridgeInklingEncoderConfig if "ink" in family else HFEnergonTaskEncoderConfig,
     ):
-        dataset = config({"a": two, "b": two}, seq_length=1024, micro_batch_size=2, pad_to_max_length=True)
+        dataset = copy.deepcopy(first)
         dataset.task_encoder = kind(hf_processor_path=str(processor_folder(family)))
         stages = {"is_first_pp_stage": True, "is_last_pp_stage": True}
         batches.append(step.get_batch_from_iterator(iter(loader(dataset)), **stages))

@@ -198,6 +198,10 @@ class Family(ABC):
         """The tokens among an image's own that hold no pixels."""
         return 0
 
+    def pixels_for_bridge(self, pixels: Any) -> Any:
+        """The processor's tensor of images, as Bridge's model takes it."""
+        return pixels
+
     def sampled_frames(self, frames: int) -> list[int]:
         """The frames that the processor keeps when it is given no metadata."""
         return list(range(frames))

@@ -91,6 +91,10 @@ class Inkling2(CollatedFamily):
     def arrange(self, role: str, content: Any) -> Any:
         return content
 
+    def pixels_for_bridge(self, pixels: Any) -> Any:
+        """Each patch twice, as a clip of two frames."""
+        return pixels.bfloat16().unsqueeze(1).repeat(1, 2, 1, 1, 1)
+
     def image_tokens(
         self, width: Ints, height: Ints, min_pixels: int | None = None, max_pixels: int | None = None
     ) -> Ints:

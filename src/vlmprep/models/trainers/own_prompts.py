@@ -21,6 +21,7 @@ class _Ending(NamedTuple):
     image_tags: int
     video_tags: int
     answer_at: int
+    turn_at: int
 
     def plus(self, length: int, supervised: int) -> "_Ending":
         return _Ending(self.text_length + length, self.supervised + supervised, *self[2:])
@@ -102,12 +103,14 @@ class OwnPrompts(TemplatePrompts):
         closing, marker = 1 + bool(chat.after_answer), len(chat.answer_start)
         length = supervised = images = videos = 0
         for at, is_scored in zip(range(1, len(texts), 2), self._scored(messages), strict=False):
-            length += lengths[at - 1] + lengths[at]
+            turn_at = length + lengths[at - 1]
+            length = turn_at + lengths[at]
             own = lengths[at] + closing - self._unscored(texts[at][marker:])
             supervised += own * is_scored
             images += texts[at - 1].count(chat.image_token)
             videos += texts[at - 1].count(chat.video_token)
-            endings.append(_Ending(length + closing, supervised, images, videos, length + closing - own))
+            end = length + closing
+            endings.append(_Ending(end, supervised, images, videos, end - own, turn_at))
             length += 1  # The end token. What follows it is in the next text.
         return endings
 
@@ -132,7 +135,7 @@ class OwnPrompts(TemplatePrompts):
             if not (within := endings[len(result) : len(result) + len(alone)]):
                 continue
             trained = endings[len(result) - 1].supervised if result else 0
-            shift = within[0].answer_at - alone[0].answer_at
+            shift = within[0].turn_at - alone[0].turn_at
             result += [
                 _Ending(own.text_length + shift, own.supervised + trained, *whole[2:])
                 for own, whole in zip(alone, within, strict=False)
