@@ -327,6 +327,10 @@ def test_rows_inside_one_object(convert, monkeypatch, whole, indent):
     ]
 
 
+def test_an_object_whose_first_line_ends_as_a_row_would(convert):
+    assert len(convert(f'{{"info": {{"year": 1}},\n "data": {json.dumps(ROWS)}}}', name="all.json")) == 2
+
+
 def test_quote_marks_in_a_plain_tsv_are_text_and_a_writers_quoting_is_not(convert):
     answers = ['"It was a dark night', "Red", '27"', '"Open" is on the door']
     plain = convert("question\tanswer\n" + "".join(f"Q\t{each}\n" for each in answers), name="a.tsv")

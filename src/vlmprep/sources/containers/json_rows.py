@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 from vlmprep.core.errors import UsageError
 from vlmprep.core.limits import MAX_ROW_BYTES
+from vlmprep.core.rejects import BadRow
 from vlmprep.sources.containers.container import Container
 from vlmprep.sources.containers.json_objects import rows_within
 from vlmprep.sources.containers.json_values import BLOCK, JsonValues, raw
-from vlmprep.sources.containers.record import Record, too_large
+from vlmprep.sources.containers.record import Record, parse_json, too_large
 from vlmprep.sources.containers.text_files import open_text
 
-_OBJECT_ON_A_LINE = re.compile(r"^\{.*\}[ \t,]*$", re.MULTILINE)
+_OBJECT_ON_A_LINE = re.compile(r"^(\{.*\})[ \t,]*$", re.MULTILINE)
 _NAMES_ON_A_LINE = re.compile(r'\[\s*".*"\s*\]\s*')
+
+
+def _is_json(text: str) -> bool:
+    with suppress(BadRow):
+        return parse_json(text) is not None
+    return False
 
 
 def _form_of(path: Path) -> str:
@@ -31,7 +39,7 @@ def _form_of(path: Path) -> str:
         return "object"
     # A printed object spans lines. Where one fits on a line, a bad line costs only itself.
     may_span_lines = bool(head) and (is_json or head.startswith("{\n"))
-    return "object" if may_span_lines and not _OBJECT_ON_A_LINE.search(head) else "lines"
+    return "object" if may_span_lines and not any(map(_is_json, _OBJECT_ON_A_LINE.findall(head))) else "lines"
 
 
 def read_json(path: Path) -> Iterator[Record]:
