@@ -112,7 +112,7 @@ def blend(options: commands.Blend) -> Any:
 
 @_takes(commands.Stats, results.Statistics)
 def stats(options: commands.Stats) -> Any:
-    """Count the trainer's tokens, say what a budget loses, and find the cheapest one.
+    """Count what an epoch costs in tokens, what a budget loses, and what would save.
 
     >>> api.stats("mantis", seq_length=8192, max_num_images=None)["verdicts"]["ok"]
     """
@@ -148,7 +148,7 @@ def show(options: commands.Show) -> Any:
 
 @_takes(commands.TrainCommand, results.Launch)
 def train_command(options: commands.TrainCommand) -> Any:
-    """Print the Megatron-Bridge launch that trains on a dataset, with every setting that its counts need.
+    """Print the launch that trains on a dataset, for Megatron-Bridge or NeMo Automodel.
 
     >>> api.train_command("mantis", epochs=2)["command"]
     """

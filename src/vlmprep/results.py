@@ -38,6 +38,7 @@ class JobTotals(TypedDict):
     rejected: int
     filtered: int
     added: int
+    merged: int
     repaired: int
     rejects_by_reason: dict[str, int]
     repairs_by_kind: dict[str, int]
@@ -67,6 +68,7 @@ class Conversion(JobTotals, total=False):
     verdicts: dict[Verdict, int]
     causes: list[Cause]
     recipe_encoder: RecipeEncoder | None
+    merge_saving: Json | None
     # With slurm
     jobs: list[str]
     tasks_submitted: str
@@ -126,6 +128,8 @@ class Statistics(Report, Group):
     packing: list[Json]
     what_if_varies: Literal["max_pixels", "max_num_frames"]
     uneven_ranks: str | None
+    epoch_cost: Json | None
+    merge_saving: Json | None
 
 
 class Finding(TypedDict):
@@ -206,6 +210,8 @@ class Launch(Report):
     unit: str
     global_batch_size: int
     train_iters: int
+    seen_share: float
+    packing: Json | None
     notes: list[str]
 
 

@@ -95,3 +95,10 @@ def test_a_skeleton_gives_the_outline_of_its_conversation(published, model):
     conversations = [parse_conversation(json.dumps(turns)) for turns, _, _ in stored.values()]
     assert [c for c in conversations if prompts._skeletons.outline(c) != prompts._outline(c)] == []
     assert prompts._skeletons._outlined.cache_info().currsize > 40
+
+
+@pytest.mark.parametrize(("model", "samples"), [("qwen3-vl", 1), ("qwen3.5", 2)])
+def test_rows_are_merged_only_if_the_template_keeps_earlier_reasoning(prepare, published, model, samples):
+    rows = [{"messages": chat(f"<image>Why {n}?", f"{THOUGHT}So."), "image": jpeg()} for n in range(2)]
+    summary = prepare(rows, model=published(model), merge_rows=True)
+    assert summary["verdicts"]["ok"] == summary["written"]["train"] == samples

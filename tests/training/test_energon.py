@@ -125,3 +125,24 @@ def test_a_restored_loader_gives_the_same_batches(processor_of, folder, family, 
 def tensors(batch):
     visual = batch["visual_inputs"].normalized_for_model() if "visual_inputs" in batch else {}
     return {name: value for name, value in batch.items() if torch.is_tensor(value)} | visual
+
+
+def test_a_packing_buffer_holds_few_bytes_and_a_broken_picture_costs_only_its_sample(
+    qwen, tmp_path, monkeypatch
+):
+    sound = {f"k{n}": members(chat("<image>", "Red."), [jpeg(seed=n)]) for n in range(6)}
+    folder = dataset(tmp_path, sound | {"cut": members(chat("<image>", "Red."), [jpeg()[:-300]])})
+
+    def packs():
+        encoder = QwenVLTaskEncoder(qwen, small(packing_buffer_size=8))
+        return one_pass(folder, encoder, packing_buffer_size=8, dataset_config=CRUDE_CONFIG)
+
+    in_memory, opened = packs(), []
+    monkeypatch.setattr("vlmprep.training.waiting.MOST_BYTES_WAITING", 2 * len(jpeg()))
+    monkeypatch.setattr(
+        "tempfile.TemporaryFile", lambda: opened.append(1) or (tmp_path / "spill").open("w+b")
+    )
+    for want, got in zip(in_memory, packs(), strict=True):
+        torch.testing.assert_close(tensors(got), tensors(want), rtol=0, atol=0)
+    assert sorted(key for pack in in_memory for key in keys(pack)) == list(sound)
+    assert len(opened) == 1 and (tmp_path / "spill").stat().st_size > 3 * len(jpeg())

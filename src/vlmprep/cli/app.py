@@ -15,6 +15,7 @@ import typer
 
 from vlmprep import api
 from vlmprep.cli import render_dataset, render_job
+from vlmprep.cli.help import SectionedCommand, SectionedGroup
 from vlmprep.cli.options import keywords_of, parameters_of
 from vlmprep.cli.terminal import LogFormatter, complain, print_json, say
 from vlmprep.core.errors import TooManyRejects, VlmprepError, explain
@@ -22,9 +23,10 @@ from vlmprep.options.commands import Validate
 from vlmprep.version import __version__
 
 app = typer.Typer(
+    cls=SectionedGroup,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 
 Render = Callable[[dict[str, Any]], None]
@@ -65,7 +67,7 @@ def _add(panel: str, function: Any, render: Render | None) -> None:
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     name, summary = function.__name__.replace("_", "-"), function.__doc__.partition("\n")[0]
-    app.command(name, help=summary, rich_help_panel=panel)(run)
+    app.command(name, cls=SectionedCommand, help=summary, rich_help_panel=panel)(run)
 
 
 def _run_job(function: Any, keywords: dict[str, Any], render: Render) -> None:

@@ -55,7 +55,7 @@ def _parameter(command: type[Command], each: Field[Any], group: type[Options]) -
         help=about["help"],
         metavar=metavar or _METAVARS[single],
         show_default=shown or False,
-        rich_help_panel=vars(group).get("panel", Options.panel),
+        rich_help_panel=Options.panel if each.name in command.common else vars(group).get("panel"),
     )
     return inspect.Parameter(
         each.name,

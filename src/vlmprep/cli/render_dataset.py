@@ -10,14 +10,20 @@ import typer
 from vlmprep.cli.terminal import (
     cause_lines,
     counted,
-    how_to_train,
     printable,
     say,
     shell_lines,
     table,
     target_lines,
 )
-from vlmprep.core.wording import human_bytes, listed, recipe_encoder_lines
+from vlmprep.core.wording import (
+    how_to_save,
+    human_bytes,
+    human_count,
+    listed,
+    merge_saving_lines,
+    recipe_encoder_lines,
+)
 from vlmprep.options.declaring import flag
 
 if TYPE_CHECKING:
@@ -33,15 +39,20 @@ def _heading(result: Result) -> list[str]:
     return [*target_lines(result), f"Budget: {limits or 'no limits'}."]
 
 
-def _short(tokens: int) -> str:
-    return next(
-        (
-            f"{tokens / unit:.1f}{name}"
-            for unit, name in ((1e9, "B"), (1e6, "M"), (1e3, "k"))
-            if tokens >= unit
-        ),
-        str(tokens),
-    )
+def _epoch_cost(result: Result) -> list[str]:
+    if not (cost := result["epoch_cost"]):
+        return []
+    batches = "packed" if cost["packed"] else f"micro-batches of {cost['micro_batch_size']}"
+    parts = ([name.replace("_", " "), n, f"{cost['shares'][name]:.1%}"] for name, n in cost["tokens"].items())
+    savings = [[how_to_save(each), each["tokens"], f"{each['share']:.1%}"] for each in cost["savings"]]
+    return [
+        f"An epoch computes {cost['tokens_computed']:,} tokens "
+        f"({cost['recipe'] or 'NeMo Automodel'}, {batches}):",
+        *table(["", "tokens", "share"], parts),
+        *(["", *table(["what would save", "tokens", "share"], savings)] if savings else []),
+        *merge_saving_lines(result),
+        "",
+    ]
 
 
 def statistics(result: Result) -> None:
@@ -49,6 +60,7 @@ def statistics(result: Result) -> None:
         f"{result['dataset']}: {result['samples']:,} samples, {result['text_only_share']:.1%} text-only",
         *_heading(result),
         "",
+        *_epoch_cost(result),
     )
     say(
         *table(
@@ -92,7 +104,7 @@ def statistics(result: Result) -> None:
     rows = (
         [
             cells[0][varies],
-            *(f"{c['kept_share']:.1%} {_short(c['tokens_per_epoch']):>6}" for c in cells),
+            *(f"{c['kept_share']:.1%} {human_count(c['tokens_per_epoch']):>6}" for c in cells),
         ]
         for cells in grid
     )
@@ -133,8 +145,6 @@ def _recommendations(result: Result) -> None:
             else f"There are no settings {goal}. The best"
         )
         say("", f"{title}: {flags} keeps {choice['kept_share']:.1%}.")
-        if choice["overrides"]:
-            say("As Megatron-Bridge overrides:", shell_lines([word] for word in choice["overrides"]))
 
 
 def validation(outcome: "ValidationReport") -> None:
@@ -248,8 +258,20 @@ def mixture(result: Result) -> None:
     )
     say(f"Wrote {result['dataset']}", *target_lines(result))
     say(*table(["dataset", "split", "samples", "tokens", "of samples", "of tokens"], rows, left=2))
-    if result["overrides"]:
-        say(*how_to_train(result, result["overrides"], result["dataset"]))
+    say(f"Next: vlmprep train-command {shlex.quote(result['dataset'])}")
+
+
+def _packing_lines(result: Result) -> list[str]:
+    if not (packing := result["packing"]):
+        return []
+    saved = f"{packing['share_saved']:.0%} of an epoch's tokens ({human_count(packing['tokens_saved'])})"
+    if not packing["is_on"]:
+        return [f"--pack would save {saved}, with packs {packing['fill']:.0%} full."]
+    return [
+        f"Packs are {packing['fill']:.1%} full, which saves {saved}. No GPU has run a packed launch.",
+        f"A step has about {result['global_batch_size'] * packing['samples_per_pack']:,.0f} samples, where "
+        f"the recipe's has {packing['recipes_global_batch_size']:,}.",
+    ]
 
 
 def launch(result: Result) -> None:
@@ -258,6 +280,8 @@ def launch(result: Result) -> None:
         f"{result['recipe']} on {counted(result['gpus'], 'GPU')}: "
         f"{counted(result['train_iters'], 'iteration')} of {result['global_batch_size']:,} "
         f"for {result['epochs']:g} x {result['per_epoch']:,} {result['unit']}.",
+        f"They show {result['seen_share']:.1%} of the samples.",
+        *_packing_lines(result),
         *_heading(result),
         f"Verdicts: {listed(result['verdicts'])}",
         *cause_lines(result["causes"]),

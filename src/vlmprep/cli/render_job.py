@@ -3,10 +3,11 @@
 import shlex
 from typing import Any
 
-from vlmprep.cli.terminal import cause_lines, counted, how_to_train, say, table, target_lines
-from vlmprep.core.wording import human_bytes, listed, mapped_splits, recipe_encoder_lines
+from vlmprep.cli.terminal import cause_lines, counted, say, table, target_lines
+from vlmprep.core.wording import human_bytes, listed, mapped_splits, merge_saving_lines, recipe_encoder_lines
 
 Result = dict[str, Any]
+_CAUSES_SHOWN = 3
 
 
 def conversion(result: Result) -> None:
@@ -56,6 +57,8 @@ def _totals(result: Result) -> list[str]:
     ]
     if result["added"]:
         lines.append(f"Added     {result['added']:,}, from rows that give several samples")
+    if result["merged"]:
+        lines.append(f"Merged    {result['merged']:,}, into the conversations of rows with the same media")
     if result["filtered"]:
         lines.append(f"Filtered  {result['filtered']:,}")
     if any(name != split for name, split in result.get("splits_mapped", {}).items()):
@@ -78,19 +81,15 @@ def _outlook(result: Result, root: str) -> None:
         say(f"          Each is in {result['output_dir']}/vlmprep/rejects.jsonl")
     if "verdicts" in result:
         say("", *target_lines(result), f"Verdicts: {listed(result['verdicts'])}")
-        say(*cause_lines(result["causes"]), *recipe_encoder_lines(result))
+        causes = [cause for cause in result["causes"] if cause["verdict"] != "fitted"]
+        say(*cause_lines(causes[:_CAUSES_SHOWN]))
+        if more := causes[_CAUSES_SHOWN:]:
+            say(f"  and {counted(len(more), 'other cause')}, which 'vlmprep stats' lists")
+        say(*recipe_encoder_lines(result), *merge_saving_lines(result))
     if result["state"] == "unindexed":
         say("", f"Energon can't load it yet. Index it with: vlmprep finalize {root}")
-    elif result["overrides"]:
-        encoder = result["target"]["encoder"]
-        say(*how_to_train(result, result["overrides"], result["output_dir"]))
-        if encoder != "vlmprep" and result["has_video"] and result["estimated"]:
-            say("Where frames are re-sampled, first point hf_processor_path at the output of copy-processor.")
-        elif encoder != "vlmprep" and result["resampling_switched_off"]:
-            say(
-                "Keep hf_processor_path: this copy has frame re-sampling off. With the model's own one,",
-                "Bridge loses most frames of each clip, or the whole sample.",
-            )
+    else:
+        say("", f"Next: vlmprep validate {root}", f"Then: vlmprep train-command {root}")
 
 
 def _preview(result: Result) -> None:

@@ -11,8 +11,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from vlmprep.storage.paths import is_remote
-
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -67,32 +65,6 @@ def counted(number: int, noun: str) -> str:
 
 def shell_lines(lines: Iterable[Sequence[str]]) -> str:
     return " \\\n".join(f"  {shlex.join(words)}" for words in lines)
-
-
-def how_to_train(result: dict[str, Any], overrides: list[str], dataset: str) -> list[str]:
-    """The overrides, and the recipes that they and the counts hold for."""
-    recipes, encoder = result["recipes"], result["target"]["encoder"]
-    if encoder == "vlmprep":  # With a recipe's own encoder, the overrides would mislead.
-        return ["", f"For the launch: vlmprep train-command {shlex.quote(dataset)}"]
-    if len(recipes) > 3:
-        scope = (
-            f"The counts hold for {len(recipes)} recipes, such as {min(recipes, key=len)}. --json lists them."
-        )
-    elif recipes:
-        scope = f"The counts hold for {', '.join(recipes)}."
-    else:
-        scope = f"No recipe of this model has the {encoder} encoder, which the counts are for."
-    if encoder == "bridge-qwen":
-        scope += "\nThe other recipes use bridge-hf: to count for one, add --recipe NAME --encoder recipe."
-    if is_remote(result["target"]["processor"]):
-        scope += "\nThe processor is in a bucket, and the trainer needs it on a disk: train-command says how."
-    return [
-        "",
-        "Train with these Megatron-Bridge overrides:",
-        shell_lines([word] for word in overrides),
-        scope,
-        f"For the whole launch: vlmprep train-command {shlex.quote(dataset)}",
-    ]
 
 
 def target_lines(result: dict[str, Any]) -> list[str]:

@@ -95,7 +95,7 @@ def _deliveries(setup: Setup, workers: int | None) -> dict[str, dict[str, Any]]:
         alone = replace(setup, selections=[selection])
         judged = Judged(alone, load_table(alone, workers))
         for split, rows in judged.groups("split").items():
-            if len(lengths := delivered_lengths(judged.costs, judged.outcomes, setup.budget, rows)):
+            if len(lengths := delivered_lengths(judged, rows)):
                 sizes = found.setdefault(
                     split, {"samples": 0, "tokens": 0, "delivered_share": 0, "mean_length": 0}
                 )

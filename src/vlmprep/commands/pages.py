@@ -1,6 +1,5 @@
 """Self-contained HTML pages. Whatever they show is escaped."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,5 @@ def write_html(path: Path, template: str, **values: Any) -> None:
     environment.filters |= {
         "number": lambda value: "\N{EN DASH}" if value is None else f"{value:,.0f}",
         "percent": lambda share: f"{share:.1%}",
-        "shell": lambda words: " \\\n".join(map(shlex.quote, words)),
     }
     path.write_text(environment.get_template(template).render(values), "utf-8", "backslashreplace")

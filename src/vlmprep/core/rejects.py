@@ -112,6 +112,10 @@ class Reject:
     origin: Origin
     reason: Reason
     detail: str
+    key: str = ""
+    """That of the sample, if it came as far as having one."""
+    joined: tuple["Reject", ...] = ()
+    """Those of the rows that had been joined to it."""
 
     def to_json(self) -> dict[str, Any]:
         detail = readable(self.detail[:2000])

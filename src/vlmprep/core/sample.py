@@ -82,6 +82,8 @@ class Image:
     source: MediaRef
     picture: Picture = Picture(b"", 0, 0)
     """Empty until it is loaded."""
+    digest: int = 0
+    """Of the picture as it was loaded."""
     box_grid: tuple[int, int] | None = None
     """If it has boxes, the width and height that their numbers count in."""
     tag: ClassVar[str] = "<image>"
@@ -94,6 +96,8 @@ class Video:
     """JPEG frames of one size, once it is decoded."""
     size: tuple[int, int] = 0, 0
     timing: StoredFrames = StoredFrames()
+    digest: int = 0
+    """Of the clip's content and the stretch of it, whatever frames are taken."""
     tag: ClassVar[str] = "<video>"
 
 
@@ -143,6 +147,10 @@ class Sample:
     """The hash by which it may be drawn for val. None if its split is settled."""
     links: list[int] = field(default_factory=list)
     """Hashes of its pictures and clips. Samples that have one in common are drawn together."""
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    """If it is made of several rows, the id, source and kept columns of each."""
+    joined: Sequence["Sample"] = ()
+    """The samples that this job has joined to it."""
 
     @property
     def images(self) -> list[Image]:
@@ -151,6 +159,16 @@ class Sample:
     @property
     def videos(self) -> list[Video]:
         return [part for turn in self.turns for part in turn.parts if type(part) is Video]
+
+    @property
+    def media_identity(self) -> Sequence[tuple[int, object]]:
+        return [(each.digest, each.box_grid) for each in self.images] + [
+            (v.digest, None) for v in self.videos
+        ]
+
+    def traces(self) -> list[dict[str, Any]]:
+        columns = {"columns": self.columns} if self.columns else {}
+        return self.rows or [{"id": self.id, "source": self.origin.to_json(), **columns}]
 
     def conversation(self) -> Conversation:
         return Conversation([turn.to_message() for turn in self.turns], self.tools)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_WORTH_MERGING = 0.1
+
 
 def listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
@@ -32,3 +34,25 @@ def human_bytes(size: float) -> str:
 
 def mapped_splits(splits: dict[str, str]) -> str:
     return ", ".join(name if name == split else f"{name} -> {split}" for name, split in splits.items())
+
+
+def human_count(number: float) -> str:
+    units = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
+    return next(
+        (f"{number / unit:.1f}{name}" for unit, name in units if abs(number) >= unit), f"{number:.0f}"
+    )
+
+
+def merge_saving_lines(result: dict[str, Any]) -> list[str]:
+    """One line, where it would save much."""
+    if not (saving := result.get("merge_saving")) or saving["share"] < _WORTH_MERGING:
+        return []
+    return [
+        f"{saving['samples']:,} samples repeat the media of another. --merge-rows would save "
+        f"{saving['tokens']:,} tokens ({saving['share']:.0%}) and {human_bytes(saving['bytes'])}."
+    ]
+
+
+def how_to_save(saving: dict[str, Any]) -> str:
+    command = "curate" if saving["change"] == "merge_rows" else "train-command"
+    return f"{command} {saving['flags']}"

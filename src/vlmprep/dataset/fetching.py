@@ -13,7 +13,7 @@ from vlmprep.core.arrays import Ints
 from vlmprep.core.processes import report_progress
 from vlmprep.core.sample import readable
 from vlmprep.dataset.contents import Contents, read_contents
-from vlmprep.dataset.format.codec import MEMBERS, kept_columns, read_members
+from vlmprep.dataset.format.codec import MEMBERS, kept_columns, merged_rows, read_members
 from vlmprep.dataset.format.reader import read_own_sample, read_sample_at
 from vlmprep.dataset.opening import Selection
 from vlmprep.dataset.pool import read_in_pool
@@ -103,6 +103,8 @@ def trace_in(meta: dict[str, Any]) -> dict[str, Any]:
     """What leads from a sample to its row: the id, the file and the row's number, and the kept columns."""
     source = source if isinstance(source := meta.get("source"), dict) else {}
     own = {"id": id_in(meta), "source_file": source.get("file"), "source_row": source.get("row")}
+    if rows := merged_rows(meta):
+        own["merged_ids"] = list(map(id_in, rows))
     return own | kept_columns(meta) | own
 
 

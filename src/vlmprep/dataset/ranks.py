@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from vlmprep.core.arrays import Ints
-from vlmprep.core.problems import Verdict
+from vlmprep.dataset.delivery import arriving_lengths
 from vlmprep.dataset.judged import Judged
 
 FIX = "Shuffle it with 'vlmprep curate'."
@@ -58,8 +58,7 @@ def _far_apart(workers: list[int]) -> list[int]:
 def uneven_ranks(judged: Judged, ranks: int) -> str | None:
     """How they differ, if by far more than chance. Each dataset of a blend is shared out alone."""
     subsets = pc.dictionary_encode(judged.table["subset"]).combine_chunks().indices.to_numpy()
-    delivered = judged.outcomes.verdict < Verdict.DROPPED
-    loads = np.minimum(judged.costs.length, judged.setup.budget.seq_length or 2**31) * delivered
+    loads = arriving_lengths(judged)
     for slots in in_loader_order(judged, "train"):
         if len(rows := slots[slots >= 0]) >= 4 * ranks > 4:
             signs = [*_subset_signs(subsets[rows], ranks), *_load_signs(loads[rows], ranks)]

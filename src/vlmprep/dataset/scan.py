@@ -11,13 +11,14 @@ import xxhash
 from vlmprep.core.processes import report_progress
 from vlmprep.core.sample import readable
 from vlmprep.dataset.contents import Contents, measure, read_contents
-from vlmprep.dataset.format.codec import member_paths, video_note
+from vlmprep.dataset.format.codec import box_grid, member_paths, video_note
 from vlmprep.dataset.format.reader import StoredSample, read_samples
 from vlmprep.dataset.pool import read_in_pool
 from vlmprep.media.images import Depth
 from vlmprep.models.counts.fact_tables import rows_table, side_by_side, table_of
-from vlmprep.models.counts.facts import SampleFacts, TextCounts
+from vlmprep.models.counts.facts import MergeFacts, SampleFacts, TextCounts
 from vlmprep.models.target import Target, TargetSpec
+from vlmprep.models.text.merging import merge_facts
 from vlmprep.models.text.prompts import Prompts
 from vlmprep.models.text.tally import Tally
 from vlmprep.storage.paths import opened_on_disk
@@ -91,6 +92,7 @@ def _scan_shard(job: ScanJob, prompts: Prompts) -> Scan:
                         images,
                         videos,
                         contents.problems,
+                        _merge_facts(contents, prompts),
                     )
                 )
                 tally.add(contents.conversation or TextCounts(), facts[-1], contents.text_bytes)
@@ -115,6 +117,17 @@ def _scan_shard(job: ScanJob, prompts: Prompts) -> Scan:
         details,
         digest,
         fault,
+    )
+
+
+def _merge_facts(contents: Contents, prompts: Prompts) -> MergeFacts:
+    digest = xxhash.xxh3_64_intdigest
+    images = [(digest(data), box_grid(contents, number)) for number, data in enumerate(contents.imgs)]
+    videos = [(digest(b"".join(each)), ascii(contents.times(n))) for n, each in enumerate(contents.videos)]
+    return (
+        merge_facts(contents.conversation, [*images, *videos], prompts)
+        if contents.conversation
+        else MergeFacts()
     )
 
 

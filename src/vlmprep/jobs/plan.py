@@ -13,7 +13,7 @@ from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.format.writer import ShardRecord
 from vlmprep.options.groups import RunOptions
 
-CONVERSION = 5
+CONVERSION = 6
 """Raise when the same input and settings would give other output, or when plans or receipts change."""
 
 State = Literal["published", "unindexed", "refused", "task_done", "planned", "submitted"]
@@ -39,6 +39,8 @@ class Receipt:
     """The lines of its removed.jsonl, by reason."""
     added: int = 0
     """Samples and rejects beyond the first of their row."""
+    merged: int = 0
+    """Samples that were joined to another."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What its worker has to tell the plan."""
     splits: dict[str, str] = field(default_factory=dict)

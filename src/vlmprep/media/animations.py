@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from itertools import accumulate
 
+import xxhash
 from PIL import ImageSequence
 
 from vlmprep.media.clip_index import ClipIndex
@@ -29,7 +30,7 @@ def is_animated(data: bytes) -> bool:
 
 class Animation:
     def __init__(self, data: bytes, quality: int) -> None:
-        self._data, self._quality = data, quality
+        self._data, self._quality, self.digest = data, quality, xxhash.xxh3_64_intdigest(data)
         with opened(data) as image:
             # An animated PNG may start with a picture that only stands in for it.
             self._first = int(bool(image.info.get("default_image")))

@@ -33,7 +33,10 @@ class Recipe:
     """What context and sequence parallelism need every sequence's length to be a multiple of."""
     global_batch_size: int
     micro_batch_size: int
+    pads_to: int
+    """The multiple that a batch is rounded up to. 0 if it is padded to the whole length."""
     loader_workers: int
+    shuffle_buffer: int
     warmup_iters: int
     save_interval: int
     eval_interval: int

@@ -18,10 +18,13 @@ from vlmprep.options.groups import (
 )
 
 _OUTPUT_DIR = required("OUT", "The dataset's folder.", "--output-dir")
+_OF_EVERY_JOB = ("merge_rows", "dry_run", "overwrite", "slurm")
+_OF_CONVERTERS = (*Command.common, "subset", "limit", "media_root", "fps", *_OF_EVERY_JOB)
 
 
 @dataclass(frozen=True)
 class Prepare(RunOptions, ConversionOptions, Command):
+    common = _OF_CONVERTERS
     source: StrPath | Iterable[Mapping[str, Any]] = field(
         metadata=required("SOURCE", "A Hub id, a folder, a file or a quoted glob.")
     )
@@ -31,6 +34,7 @@ class Prepare(RunOptions, ConversionOptions, Command):
 @dataclass(frozen=True, kw_only=True)
 class PrepareMantis(RunOptions, ConversionOptions, Command):
     without_flags = (LayoutOptions, MappingOptions)
+    common = _OF_CONVERTERS
     output_dir: StrPath = field(kw_only=False, metadata=_OUTPUT_DIR)
     source_dir: StrPath | None = option(None, "The folder with Mantis's subset folders.", metavar="DIR")
     repo: str | None = option(None, "Or a Hub dataset, such as TIGER-Lab/Mantis-Instruct.", metavar="ID")
@@ -44,6 +48,7 @@ class Status(Command):
 @dataclass(frozen=True)
 class Resume(RunOptions, Status):
     without_flags = ("overwrite", "download_only")
+    common = ("retry_rejects", "slurm")
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,7 @@ class Judging(Limits, TargetOptions, Command):
 @dataclass(frozen=True, kw_only=True)
 class Curate(RunOptions, CurationOptions, Judging):
     without_flags = ("retry_rejects", "decode_timeout", "skip_token_counts")
+    common = ("dedupe", "against", "drop", "where", *_OF_EVERY_JOB)
     datasets: Sequence[StrPath] = field(
         kw_only=False, metadata=required("DATASET", "Prepared datasets, of any tool.")
     )
@@ -151,12 +157,14 @@ class Show(OnDataset):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainCommand(WorkerOptions, OnDataset):
+    common = (*Command.common, "recipe")
     trainer: Literal["bridge", "automodel"] | None = option(
         None, "Megatron-Bridge or NeMo Automodel.", shown="bridge; for Kimi, automodel"
     )
     global_batch_size: int | None = option(
-        None, "Samples, or packs, in an iteration.", shown="the recipe's", at_least=1
+        None, "Samples, or packs, in an iteration.", shown="the recipe's samples", at_least=1
     )
+    pack: bool = option(False, "Pack several samples into each sequence, in place of padding. For Qwen.")
     epochs: float = option(1.0, "Passes over what survives of the train split.", above=0)
     checkpoint: StrPath | None = option(
         None, "The pretrained weights to start from.", shown="$PRETRAINED_CHECKPOINT", metavar="DIR"

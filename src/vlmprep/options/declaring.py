@@ -47,7 +47,7 @@ def one_of(choices: Iterable[str]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    panel: ClassVar[str] = "Options"
+    panel: ClassVar[str] = "Common options"
     """The heading in --help of the options that this very class declares."""
 
     def __post_init__(self) -> None:
@@ -103,6 +103,8 @@ class Command(Options):
 
     without_flags: ClassVar[tuple[type[Options] | str, ...]] = ()
     """Options, or groups of them, that Python accepts and the command line has no use for."""
+    common: ClassVar[tuple[str, ...]] = ("model", "seq_length")
+    """The options of its groups that --help shows first, with its own."""
     given: dict[str, Any]
     """The keywords that the caller gave. A limit that is not among them may be a remembered one."""
 

@@ -18,7 +18,7 @@ class TargetOptions(Options):
     encoder: str | None = option(
         None,
         "vlmprep; recipe, for the recipe's own; one such as bridge-hf; or package.module:Class.",
-        shown="vlmprep for Qwen, else recipe",
+        shown="vlmprep; for Nemotron, recipe",
     )
     recipe: str | None = option(
         None, "A Megatron-Bridge recipe, which gives the defaults of model and budget."
@@ -160,6 +160,7 @@ class ShardOptions(Options):
     panel = "Output"
     max_samples_per_tar: int = option(1000, "Samples in a shard, at most.", above=0)
     max_bytes_per_tar: int = option(2**30, "Bytes in a shard, at most.", shown="1 GiB", above=0)
+    merge_rows: bool = option(False, "Join the rows that show the same media into one conversation.")
     box_units: Literal["pixels", "thousandths", "none"] | None = option(
         None, "What boxes that are written out in the text count in. 'none' if they are no boxes."
     )

@@ -6,7 +6,7 @@ from vlmprep.core.rejects import BadRow, Reason, Reject
 from vlmprep.core.sample import Clip, Origin, Sample
 from vlmprep.dataset.contents import Contents
 from vlmprep.dataset.fetching import Place, SampleFetcher, id_in
-from vlmprep.dataset.format.codec import box_grid, kept_columns, stored_frames
+from vlmprep.dataset.format.codec import box_grid, kept_columns, merged_rows, stored_frames
 from vlmprep.sources.mapping.binding import bound_turns
 from vlmprep.sources.mapping.layouts.layout import as_list
 from vlmprep.sources.mapping.media_columns import in_order_of_parts, reference
@@ -25,7 +25,7 @@ def stored_sample(
     try:
         turns, repairs = bound_turns(row := _row(contents, frozen=not may_shrink))
     except BadRow as fault:
-        return Reject(id, origin, fault.reason, fault.detail)
+        return Reject(id, origin, fault.reason, fault.detail, key)
     sample = Sample(
         key=key,
         id=id,
@@ -37,7 +37,7 @@ def stored_sample(
         repairs=repairs,
     )
     sample.earlier_repairs = [name for name in as_list(contents.meta.get("repairs")) if isinstance(name, str)]
-    sample.columns = kept_columns(contents.meta)
+    sample.columns, sample.rows = kept_columns(contents.meta), merged_rows(contents.meta)
     for number, image in enumerate(sample.images):
         image.box_grid = box_grid(contents, number)
     return sample

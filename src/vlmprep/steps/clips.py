@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+import xxhash
+
 from vlmprep.core.errors import UsageError
 from vlmprep.core.rejects import BadRow, Reason
 from vlmprep.core.sample import Clip, MediaRef, StoredFrames
@@ -26,6 +28,10 @@ NEEDS_SOURCE_FPS = (
 class OpenFrames(Protocol):
     @property
     def index(self) -> ClipIndex: ...
+
+    @property
+    def digest(self) -> int:
+        """The same for the same content."""
 
     def decode(self, specs: Collection[FrameSpec]) -> dict[FrameSpec, bytes] | None:
         """None if `index` proved wrong. It has then been put right, and frames must be chosen anew."""
@@ -75,7 +81,7 @@ class PaddedFrames:
     """A clip that is too thin for the trainer's resize, with white added as for an image."""
 
     def __init__(self, frames: OpenFrames, quality: int) -> None:
-        self._frames, self._quality = frames, quality
+        self._frames, self._quality, self.digest = frames, quality, frames.digest
 
     @property
     def index(self) -> ClipIndex:
@@ -101,7 +107,11 @@ class PaddedFrames:
 class _VideoFile:
     def __init__(self, blob: Blob, decoder: Decoder, quality: int) -> None:
         self._decoder, self._quality = decoder, quality
-        self._clip = decoder.open(blob)
+        self._clip, state = decoder.open(blob), xxhash.xxh3_64()
+        with BlobReader(blob) as file:
+            while block := file.read(2**20):
+                state.update(block)
+        self.digest = state.intdigest()
 
     @property
     def index(self) -> ClipIndex:
@@ -124,6 +134,8 @@ class _ImageSequence:
         first, _ = prepare_image(store.image(frames[0]), self._depth, lambda width, height: True)
         times = [number / fps for number in range(len(frames))]
         self.index = ClipIndex(times, len(frames) / fps, first.width, first.height)
+        names = (each if isinstance(each, str) else xxhash.xxh3_64_intdigest(each) for each in frames)
+        self.digest = xxhash.xxh3_64_intdigest(first.data + ascii((fps, *names)).encode())
 
     def decode(self, specs: Collection[FrameSpec]) -> dict[FrameSpec, bytes]:
         ahead = self._store.ahead(sorted(specs), lambda spec: [self._frames[spec.number]])

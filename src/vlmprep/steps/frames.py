@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import xxhash
 
+from vlmprep.core.hashing import stable_hash
 from vlmprep.core.rejects import BadRow, Reject, Repair
-from vlmprep.core.sample import Clip, Sample, StoredFrames
+from vlmprep.core.sample import Clip, Sample, StoredFrames, Video
 from vlmprep.media.decoder import Decoder, FrameSpec
 from vlmprep.media.image_repair import padded_size, resize_image
 from vlmprep.media.images import Depth
@@ -118,17 +119,20 @@ class Framer:
 
     def plan(self, sample: Sample) -> Planned | Reject:
         """Open its clips, and choose its frames and sizes."""
-        store, clips = self._stores(sample.places), [video.source for video in sample.videos]
-        images = [ImageFacts.of(image) for image in sample.images]
+        store, images = self._stores(sample.places), [ImageFacts.of(image) for image in sample.images]
         try:
-            spans = [self._span(clip, store) for clip in clips]
+            spans = self.spans(sample)
             shape = self._fitter.shape(sample.conversation(), images, spans)
         except BadRow as fault:
             return rejected(sample, fault)
-        return Planned(sample, [_identity(clip, store) for clip in clips], spans, shape)
+        return Planned(sample, [_identity(video.source, store) for video in sample.videos], spans, shape)
 
-    def _span(self, clip: Clip, store: MediaStore) -> Span:
-        if (key := _identity(clip, store)) not in self._open:
+    def spans(self, sample: Sample) -> list[Span]:
+        """Opens its clips, and gives each video its digest. Raises BadRow."""
+        return [self._span(video, self._stores(sample.places)) for video in sample.videos]
+
+    def _span(self, video: Video, store: MediaStore) -> Span:
+        if (key := _identity(clip := video.source, store)) not in self._open:
             try:
                 opened = open_frames(clip, store, self._decoder, self._options, self._depth)
                 size = opened.index.width, opened.index.height
@@ -140,14 +144,18 @@ class Framer:
         try:
             if isinstance(frames := self._open[key], BadRow):
                 raise frames
-            return Span.of(clip, frames.index)
+            span = Span.of(clip, frames.index)
+            stretch = frames.digest, span.start, span.end, clip.stored and clip.stored.timestamps
+            video.digest = stable_hash(ascii(stretch))
+            return span
         except BadRow as fault:
             raise fault.about(name_of(clip) or "its video") from None
 
     def _decoded(self, batch: list[Planned | Sample | Reject]) -> list[Sample | Reject]:
         while (frames := self._decode([item for item in batch if isinstance(item, Planned)])) is None:
             batch = [self.plan(item.sample) if isinstance(item, Planned) else item for item in batch]
-        return [item.carried_out(frames) if isinstance(item, Planned) else item for item in batch]
+        results = [item.carried_out(frames) if isinstance(item, Planned) else item for item in batch]
+        return [row for each in results for row in (each, *(each.joined if isinstance(each, Reject) else ()))]
 
     def _decode(self, plans: list[Planned]) -> Frames | None:
         """None if a clip proved broken, or other than its index said: its samples must then choose again."""

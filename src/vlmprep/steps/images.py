@@ -1,32 +1,50 @@
 """Loading a sample's images, and repairing those that the trainer would see wrongly."""
 
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
 import xxhash
 
-from vlmprep.core.rejects import BadRow, Reason, Repair
-from vlmprep.core.sample import Image, Part, Sample
+from vlmprep.core.rejects import BadRow, Reason, Reject, Repair
+from vlmprep.core.sample import Image, MediaRef, Part, Picture, Sample
 from vlmprep.media.image_repair import prepare_image
 from vlmprep.media.images import Depth
 from vlmprep.media.pages import pages_of
 from vlmprep.steps.shapes import Fitter
-from vlmprep.steps.step import Stores
+from vlmprep.steps.step import Step, Stores, each
+
+Pages = list[tuple[Picture, list[Repair]]]
+_KEPT_FOR_NEIGHBOURS = 32
 
 
-def load_images(sample: Sample, stores: Stores, fitter: Fitter, depth: Depth) -> None:
-    store = stores(sample.places)
+def load_images(stores: Stores, fitter: Fitter, depth: Depth, are_shared: bool) -> Step:
+    """With `are_shared`, neighbours mostly show the same images, which are then loaded once."""
+
+    def load(places: int, source: MediaRef) -> Pages:
+        pages = pages_of(stores(places).image(source))
+        return [prepare_image(data, depth, fitter.takes_image) for data in pages]
+
+    def step(items: Iterable[Sample | Reject]) -> Iterator[Sample | Reject]:
+        return each(_load_all, lru_cache(_KEPT_FOR_NEIGHBOURS)(load) if are_shared else load)(items)
+
+    return step
+
+
+def _load_all(sample: Sample, load: Callable[[int, MediaRef], Pages]) -> None:
     pages: dict[Part, list[Image]] = {}
     for number, image in enumerate(sample.images):
         try:
-            first, *more = pages_of(store.image(image.source))
-            if more:
-                pages[image] = [image, *(Image(image.source) for _ in more)]
-            for page, data in zip(pages.get(image, [image]), [first, *more], strict=True):
-                page.picture, repairs = prepare_image(data, depth, fitter.takes_image)
-                if repairs:
-                    sample.repaired(*repairs)
-                if sample.draw is not None:
-                    sample.links.append(xxhash.xxh3_64_intdigest(page.picture.data))
+            loaded = load(sample.places, image.source)
         except BadRow as fault:
             raise fault.about(image.source if isinstance(image.source, str) else f"image {number}") from None
+        if len(loaded) > 1:
+            pages[image] = [image, *(Image(image.source) for _ in loaded[1:])]
+        for page, (picture, repairs) in zip(pages.get(image, [image]), loaded, strict=True):
+            page.picture, page.digest = picture, xxhash.xxh3_64_intdigest(picture.data)
+            if repairs:
+                sample.repaired(*repairs)
+            if sample.draw is not None:
+                sample.links.append(page.digest)
     if pages:
         if sample.marked:
             raise BadRow(
@@ -34,4 +52,4 @@ def load_images(sample: Sample, stores: Stores, fitter: Fitter, depth: Depth) ->
             )
         sample.repaired(Repair.PAGES_SPLIT)
         for turn in sample.turns:
-            turn.parts = [each for part in turn.parts for each in pages.get(part, [part])]
+            turn.parts = [page for part in turn.parts for page in pages.get(part, [part])]

@@ -18,8 +18,9 @@ from vlmprep.models.counts.facts import ImageFacts, Media, Samples, TextCounts, 
 from vlmprep.models.counts.resize import size_within
 from vlmprep.models.counts.thinning import evenly_spread, frames_to_train_on
 from vlmprep.models.families.collated import CollatedFamily
-from vlmprep.models.fitting import Fitted, fit_conversation
+from vlmprep.models.fitting import Fitted, fit_conversation, is_within
 from vlmprep.models.target import Target
+from vlmprep.models.text.merging import text_allowance
 from vlmprep.options.budget import Budget
 from vlmprep.options.groups import SampleOptions
 
@@ -98,6 +99,25 @@ class Fitter:
         return replace(
             shape, images=images, repairs=[r for r in shape.repairs if r is not Repair.IMAGES_SHRUNK]
         )
+
+    def holds(
+        self, conversation: Conversation, images: list[ImageFacts], spans: list[Span], may_shrink: bool
+    ) -> bool:
+        """Whether all of its text would arrive, and its media as they are unless they `may_shrink`."""
+        rules, budget = self.target.rules, self._budget
+        whole = Shape(conversation, images, list(map(self._choose, spans)))
+        videos = [video.facts() for video in whole.videos]
+        counts = self.target.prompts.count(conversation, images, videos)
+        if is_within(rules.costs(Samples.of(images, videos, counts), budget), rules, budget)[0]:
+            return True
+        entirely = self._settings.over_budget == "fit" or rules.fits_samples
+        can_shrink = entirely or (spans and not spans[0].index.frozen)
+        text = counts.text_length - counts.processor_visual
+        if not (may_shrink and can_shrink) or text > text_allowance(budget.seq_length or 4 * text):
+            return False
+        fitted = self._fit(whole, entirely)
+        is_whole = fitted.conversation == conversation
+        return is_whole and bool(is_within(rules.costs(fitted.samples, budget), rules, budget)[0])
 
     def _fit(self, whole: Shape, entirely: bool) -> Fitted:
         """Its frames alone, unless `entirely`."""

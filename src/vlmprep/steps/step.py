@@ -12,7 +12,8 @@ Stores = Callable[[int], MediaStore]
 
 
 def rejected(sample: Sample, fault: BadRow) -> Reject:
-    return Reject(sample.id, sample.origin, fault.reason, fault.detail)
+    joined = tuple(rejected(other, fault) for other in sample.joined)
+    return Reject(sample.id, sample.origin, fault.reason, fault.detail, sample.key, joined)
 
 
 def each(change: Callable[..., None], *arguments: object) -> Step:

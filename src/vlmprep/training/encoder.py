@@ -22,7 +22,7 @@ from vlmprep.training.picture import LazyPicture
 from vlmprep.training.processors import require_family
 from vlmprep.training.sequence import TokenSequence
 from vlmprep.training.skipping import Skip
-from vlmprep.training.tokenizing import tokenize
+from vlmprep.training.waiting import Waiting
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +38,12 @@ class EncodedSample(Sample):  # type: ignore[misc]
 
     sample_keys: list[str]
     sequences: list[TokenSequence]
+    waiting: Waiting | None = None
+    """In place of `sequences`, until the sample has its place in a pack."""
+
+    @property
+    def length(self) -> int:
+        return self.waiting.length if self.waiting else sum(map(len, self.sequences))
 
 
 @dataclass(kw_only=True)
@@ -100,8 +106,7 @@ class ChatTaskEncoder(CookingTaskEncoder):
             # Energon says nothing about a skipped sample.
             logger.warning("Skipping %s: %s", sample.__key__, fitted.overrun)
             raise Skip(fitted.overrun)
-        sequence = self._tokenize(fitted).cut(self.budget.seq_length)
-        return EncodedSample(**sample_metadata(sample), sample_keys=[sample.__key__], sequences=[sequence])
+        return EncodedSample(**sample_metadata(sample), sample_keys=[sample.__key__], **self._content(fitted))
 
     @stateless  # type: ignore[untyped-decorator]
     def batch(self, samples: list[EncodedSample]) -> EncodedBatch:
@@ -114,8 +119,9 @@ class ChatTaskEncoder(CookingTaskEncoder):
         metadata = {field.name: getattr(batch, field.name) for field in fields(Batch)}
         return metadata | {"__keys__": batch.sample_keys} | batch.inputs
 
-    def _tokenize(self, fitted: FittedExample) -> TokenSequence:
-        return tokenize(fitted, self.processor)
+    def _content(self, fitted: FittedExample) -> dict[str, Any]:
+        """The fields of its EncodedSample."""
+        raise NotImplementedError
 
     def _unused(self, whole: Example, fitted: FittedExample) -> list[LazyPicture]:
         most, patch = self.budget.max_num_frames, self._own.temporal_patch

@@ -42,6 +42,12 @@ class LazyPicture:
         width, height = self.unturned_size
         return (height, width) if self.orientation >= _FIRST_SIDEWAYS_ORIENTATION else (width, height)
 
+    @property
+    def bytes_held(self) -> int:
+        return (
+            len(self.source) if isinstance(self.source, bytes) else 4 * self.source.width * self.source.height
+        )
+
     def at(self, unturned_size: tuple[int, int]) -> Self:
         return replace(self, unturned_size=unturned_size)
 

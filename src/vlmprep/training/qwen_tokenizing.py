@@ -18,7 +18,8 @@ from vlmprep.training.sequence import MEDIA_FIELDS, TokenSequence
 from vlmprep.training.tokenizing import image_bounds, tokenize
 
 
-def tokenize_to_bytes(fitted: FittedExample, processor: Any) -> TokenSequence:
+def tokenize_to_bytes(fitted: FittedExample, processor: Any, decodes: bool = True) -> TokenSequence:
+    """Unless it `decodes`, its media have no pixels."""
     example, budget = fitted.example, fitted.budget
     parts = {"image": processor.image_processor, "video": processor.video_processor}
     dots = {kind: LazyPicture.of(Image.new("RGB", (_factor(part),) * 2)) for kind, part in parts.items()}
@@ -45,15 +46,14 @@ def tokenize_to_bytes(fitted: FittedExample, processor: Any) -> TokenSequence:
         repeats[span].masked_fill_(is_placeholder[span], times)
         start, added = item.start + added, added + item.visual_tokens * (times - 1)
         grid = torch.tensor([[item.visual_tokens, *(side // part.patch_size for side in shape)]])
+        pixels = resized_bytes(part, pictures if decodes else [], shape)
         media.append(
             replace(
                 item,
                 start=start,
                 end=item.end + added,
                 visual_tokens=item.visual_tokens * times,
-                tensors=dict(
-                    zip(MEDIA_FIELDS[item.kind], (resized_bytes(part, pictures, shape), grid), strict=True)
-                ),
+                tensors=dict(zip(MEDIA_FIELDS[item.kind], (pixels, grid), strict=True)),
             )
         )
     ids, supervised = (each.repeat_interleave(repeats) for each in (short.ids, short.supervised))

@@ -5,17 +5,20 @@ from typing import Any
 from megatron.energon import stateless
 
 from vlmprep.core.errors import UsageError
+from vlmprep.models.counts.packing import fullest_packs
 from vlmprep.models.families.kimi_k25 import KimiK25
 from vlmprep.models.families.qwen2_vl import Qwen25VL
 from vlmprep.options.budget import Budget
 from vlmprep.training.automodel_batches import automodel_batch
 from vlmprep.training.bridge_batches import packed_batch, padded_batch
-from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample
+from vlmprep.training.encoder import ChatTaskEncoder, EncodedSample, logger
 from vlmprep.training.fitting import FittedExample
 from vlmprep.training.metadata import sample_metadata
 from vlmprep.training.qwen_pixels import can_defer
 from vlmprep.training.qwen_tokenizing import tokenize_to_bytes
 from vlmprep.training.sequence import TokenSequence
+from vlmprep.training.tokenizing import tokenize
+from vlmprep.training.waiting import WaitingRoom
 
 
 class VLMTaskEncoder(ChatTaskEncoder):
@@ -45,38 +48,36 @@ class VLMTaskEncoder(ChatTaskEncoder):
             )
         self.pad_to_multiple_of = pad_to_multiple_of
         self.pad_to_seq_length = pad_to_seq_length
+        self._room = WaitingRoom()
         self._defers_pixels = issubclass(self.family, Qwen25VL) and all(
             map(can_defer, (processor.image_processor, processor.video_processor))
         )
 
     def select_samples_to_pack(self, samples: list[EncodedSample]) -> list[list[EncodedSample]]:
-        """Longest first, each into the first pack that has room."""
         if not (self.budget.packing_buffer_size and self.budget.seq_length):
             raise UsageError(
                 "Energon is packing, but the budget has no packing_buffer_size. Give it the same."
             )
-        packs: list[list[EncodedSample]] = []
-        rooms: list[int] = []
-        for sample in sorted(samples, key=lambda sample: -self._width(len(sample.sequences[0]))):
-            width = self._width(len(sample.sequences[0]))
-            index = next((index for index, room in enumerate(rooms) if width <= room), len(packs))
-            if index == len(packs):
-                packs.append([])
-                rooms.append(self.budget.seq_length)
-            packs[index].append(sample)
-            rooms[index] -= width
-        return packs
+        self._room = WaitingRoom()
+        packs = fullest_packs([self._width(sample.length) for sample in samples], self.budget.seq_length)
+        return [[samples[place] for place in pack] for pack in packs]
 
     @stateless  # type: ignore[untyped-decorator]
     def pack_selected_samples(self, samples: list[EncodedSample]) -> EncodedSample:
-        return EncodedSample(
-            **sample_metadata(samples[0]),
-            sample_keys=[key for sample in samples for key in sample.sample_keys],
-            sequences=[sequence for sample in samples for sequence in sample.sequences],
-        )
+        """Only now are their pictures decoded. One that fails costs its own sample, and not the pack."""
+        keys, sequences = list[str](), list[TokenSequence]()
+        for sample in samples:
+            try:
+                sequences += [self._tokenize(sample.waiting.fetch())] if sample.waiting else sample.sequences
+                keys += sample.sample_keys
+            except ValueError as error:
+                if sample is samples[-1] and not sequences:
+                    raise
+                logger.warning("Dropping %s: %s", sample.__key__, error)
+        return EncodedSample(**sample_metadata(samples[0]), sample_keys=keys, sequences=sequences)
 
     def collate(self, samples: list[EncodedSample]) -> dict[str, Any]:
-        sequences = [sequence for sample in samples for sequence in sample.sequences]
+        sequences = self._sequences(samples)
         widths = [self._width(len(sequence)) for sequence in sequences]
         full_width = self.budget.seq_length if self.pad_to_seq_length else None
         if not self.budget.packing_buffer_size:
@@ -87,10 +88,23 @@ class VLMTaskEncoder(ChatTaskEncoder):
             widths[-1] += full_width - sum(widths)
         return packed_batch(sequences, widths, self.processor, self._own)
 
-    def _tokenize(self, fitted: FittedExample) -> TokenSequence:
+    def _sequences(self, samples: list[EncodedSample]) -> list[TokenSequence]:
+        """A sample is still waiting if the budget packs, and Energon does not."""
+        decoded = (self.pack_selected_samples([each]) if each.waiting else each for each in samples)
+        return [sequence for sample in decoded for sequence in sample.sequences]
+
+    def _content(self, fitted: FittedExample) -> dict[str, Any]:
+        if not self.budget.packing_buffer_size:
+            return {"sequences": [self._tokenize(fitted)]}
+        return {
+            "sequences": [],
+            "waiting": self._room.admit(fitted, len(self._tokenize(fitted, decodes=False))),
+        }
+
+    def _tokenize(self, fitted: FittedExample, decodes: bool = True) -> TokenSequence:
         if self._defers_pixels:
-            return tokenize_to_bytes(fitted, self.processor)
-        return super()._tokenize(fitted)
+            return tokenize_to_bytes(fitted, self.processor, decodes).cut(self.budget.seq_length)
+        return tokenize(fitted, self.processor).cut(self.budget.seq_length)
 
     def _width(self, length: int) -> int:
         width = length + -length % self.pad_to_multiple_of
@@ -109,6 +123,6 @@ class KimiTaskEncoder(VLMTaskEncoder):
     base_family = KimiK25
 
     def collate(self, samples: list[EncodedSample]) -> dict[str, Any]:
-        sequences = [sequence for sample in samples for sequence in sample.sequences]
+        sequences = self._sequences(samples)
         width = self.budget.seq_length if self.pad_to_seq_length else None
         return automodel_batch(sequences, width, self.processor, self._own)

@@ -49,6 +49,7 @@ def describe(function, names):
     experts = (model.expert_tensor_parallel_size or 1) * model.expert_model_parallel_size
     limits = {name: getattr(dataset.task_encoder, name, None) for name in LIMITS}
     limits |= {"seq_length": dataset.seq_length, "packing_buffer_size": dataset.packing_buffer_size}
+    is_fixed = max(model.pipeline_model_parallel_size, model.expert_model_parallel_size) > 1
     graphs = ("cuda_graph_impl", "vision_cuda_graph_impl")
     return {
         "names": " ".join(names),
@@ -66,7 +67,9 @@ def describe(function, names):
         ),
         "global_batch_size": config.train.global_batch_size,
         "micro_batch_size": config.train.micro_batch_size,
+        "pads_to": 0 if is_fixed or dataset.pad_to_max_length else dataset.pad_to_multiple_of,
         "loader_workers": dataset.num_workers,
+        "shuffle_buffer": dataset.shuffle_buffer_size,
         "warmup_iters": config.scheduler.lr_warmup_iters,
         "save_interval": config.checkpoint.save_interval or 0,
         **{

@@ -4,14 +4,16 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+import xxhash
 
 from vlmprep.commands.convert.settings import ConversionSettings
 from vlmprep.commands.convert.spool import SpoolWriter, member_key
+from vlmprep.core.hashing import stable_hash
 from vlmprep.core.rejects import BadRow
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.sources.archives.clip_sources import clip_hash
@@ -75,10 +77,10 @@ def cut_into_chunks(
             must_be_spooled = file.names_clips or (survey.places[file.places].streamed and file.names_files)
             if left == 0:
                 break
-            if file.reader.has_ranges and not must_be_spooled:
+            if file.reader.has_ranges and not (must_be_spooled or settings.merge_rows):
                 rows = min(file.reader.count_rows(path), left or sys.maxsize)
                 in_place.append(Chunk("table", 0, rows, index))
-            elif file.reader.holds_media and not file.reader.has_ranges:
+            elif file.reader.holds_media and not (file.reader.has_ranges or settings.merge_rows):
                 rows = sum(1 for _ in islice(file.reader.read(path), left or 0))
                 in_place.append(Chunk("shard", 0, rows if left else None, index))
             else:
@@ -104,10 +106,10 @@ def _spool_file(
     file, row = survey.files[index], -1
     has_streams = survey.places[file.places].streamed
     for row, record in enumerate(records):
-        clips, streamed = list[int](), list[int]()
-        content = record.content
+        clips, streamed, media = list[int](), list[int](), 0
+        content, is_needed = record.content, file.has_clips or has_streams or settings.merge_rows
         # Parsing every row would be most of the planning, and an image-only row has nothing to show.
-        if file.has_clips or has_streams or not isinstance(content, bytes) or b'"video' in content:
+        if is_needed or not isinstance(content, bytes) or b'"video' in content:
             for _, parsed in survey.path.parse(file, row, record):
                 with suppress(BadRow):  # Its chunk will reject it.
                     if isinstance(parsed, Row):
@@ -115,10 +117,17 @@ def _spool_file(
                         store = stores[survey.places[places]]
                         clips += [clip_hash(clip, store) for clip in parsed.clips]
                         paths = [store.path_of(ref) for ref in parsed.references() if isinstance(ref, str)]
+                        if settings.merge_rows and not media:
+                            media = _media_hash(parsed, paths)
                         absent = (path for path in paths if has_streams and not store.has(path))
                         streamed += [member_key(places, loose_form(path)) for path in absent]
-        spool.add(Entry(index, row, record), clips, streamed)
+        spool.add(Entry(index, row, record), clips, media, streamed)
     return row + 1
+
+
+def _media_hash(row: Row, paths: list[str]) -> int:
+    inline = [xxhash.xxh3_64_intdigest(each) for each in row.references() if isinstance(each, bytes)]
+    return stable_hash(ascii((list(map(loose_form, paths)), inline))) if paths or inline else 0
 
 
 def _clips_per_chunk(clips: int) -> int:
@@ -169,7 +178,11 @@ def _spooled_chunks(rows: npt.NDArray[Any], places: list[MediaPlaces], most_rows
     searchable = int(np.count_nonzero(rows["streamed"] == 0))
     clips = rows["clip"][:searchable]
     plain = int(np.count_nonzero(clips == 0))
-    chunks = [Chunk("spooled", at, min(at + most_rows, plain)) for at in range(0, plain, most_rows)]
+    media = rows["media"][:plain]  # The rows that are to be merged count as one.
+    starts = np.flatnonzero((media == 0) | (media != np.append(np.uint64(0), media)[:-1]))[
+        ::most_rows
+    ].tolist()
+    chunks = [Chunk("spooled", *ends) for ends in pairwise([*starts, plain])]
 
     ends = [*(np.flatnonzero(clips[plain + 1 :] != clips[plain:-1]) + plain + 1).tolist(), searchable]
     most_clips, start, held = _clips_per_chunk(len(ends)), plain, 0

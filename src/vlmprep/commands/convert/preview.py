@@ -183,7 +183,7 @@ def dry_run(settings: ConversionSettings, run: RunOptions) -> dict[str, Any]:
         samples = list(chain.from_iterable(by_row))
         for result in pipeline(samples):
             if isinstance(result, Sample):
-                stored = encoded(result)
+                stored = encoded(result, pipeline.fitter.target.prompts)
                 example = example or _example(stored)
                 size += sum(BLOCK + padded(len(member)) for member in stored.members)
                 repairs.update(result.repairs)

@@ -1,6 +1,6 @@
 """A copy of the rows that can't be read in place, with an index that orders them by clip.
 
-Text files can't be entered in the middle, rows that share a clip may lie anywhere, and a compressed tar
+Text files can't be entered in the middle, rows that share media may lie anywhere, and a compressed tar
 has to find its rows by path. Each is then a look-up in this index, which is mapped and not loaded.
 """
 
@@ -8,23 +8,27 @@ import tokenize
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import numpy.typing as npt
 import xxhash
 
 from vlmprep.core.errors import VlmprepError
 from vlmprep.core.hashing import stable_hash
+from vlmprep.core.sample import StoredFrames
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.media.blob import open_file
-from vlmprep.sources.containers.record import Record
+from vlmprep.sources.containers.record import Record, as_json
 from vlmprep.sources.rows import Entry
 from vlmprep.storage.ahead import Extent, fetched_ahead
 from vlmprep.storage.paths import on_disk
 
-_FIELDS = ("offset", "size", "file", "row", "line", "streamed", "clip", "check")
+_FIELDS = ("offset", "size", "file", "row", "line", "streamed", "clip", "media", "check")
+_BYTES, _FRAMES = "vlmprep:spooled", "vlmprep:frames"
 _ROW = np.dtype([(name, "<u8") for name in _FIELDS])
 
 
@@ -45,10 +49,9 @@ def is_whole(folder: Path) -> bool:
     """As far as shows without reading the rows, each of which is checked when it is read."""
     try:
         wanted, index = (np.load(on_disk(folder / name)) for name in ("wanted.npy", "index.npy"))
-        return (
-            _name_for([wanted, index]) == folder.name
-            and (folder / "rows").stat().st_size == index["size"].sum()
-        )
+        return _name_for([wanted, index]) == folder.name and (folder / "rows").stat().st_size == (
+            index["offset"] + index["size"]
+        ).max(initial=0)
     except (FileNotFoundError, EOFError, ValueError, SyntaxError, tokenize.TokenError):
         return False
 
@@ -62,19 +65,40 @@ class SpoolWriter(ExitStack):
         self._writing = self.enter_context(ExitStack())
         self._file = self._writing.enter_context(out.replacing(self._draft))
         self._offset = 0
+        self._saved: dict[int, int] = {}
         self._rows = array("Q")
         self._wanted = array("Q")
 
-    def add(self, entry: Entry, clips: list[int], streamed: Iterable[int]) -> None:
-        """`clips` are its clips' hashes, and `streamed` the keys of what it needs from compressed tars."""
-        data, number, needs = entry.record.to_bytes(), len(self._rows) // len(_FIELDS), set(streamed)
-        self._file.write(data)
-        first_clip = clips[0] if clips else 0
-        place = self._offset, len(data), entry.file, entry.row, entry.record.line or 0
-        self._rows.extend((*place, len(needs), first_clip, xxhash.xxh3_64_intdigest(data)))
-        self._offset += len(data)
+    def add(self, entry: Entry, clips: list[int], media: int, streamed: Iterable[int]) -> None:
+        """`clips` are its clips' hashes, and `streamed` the keys of what it needs from compressed tars.
+
+        Rows with the same `media`, if that is not 0, become neighbours.
+        """
+        data, number, needs = (
+            entry.record.to_bytes(self._aside),
+            len(self._rows) // len(_FIELDS),
+            set(streamed),
+        )
+        place = self._write(data), len(data), entry.file, entry.row, entry.record.line or 0
+        self._rows.extend(
+            (*place, len(needs), clips[0] if clips else 0, media, xxhash.xxh3_64_intdigest(data))
+        )
         for key in sorted(needs):
             self._wanted.extend((key, number))
+
+    def _write(self, data: bytes) -> int:
+        self._offset += self._file.write(data)
+        return self._offset - len(data)
+
+    def _aside(self, value: Any) -> Any:
+        """Inline media are saved once, however many rows hold them."""
+        if isinstance(value, StoredFrames):
+            return {_FRAMES: vars(value)}
+        if not isinstance(value, bytes):
+            return as_json(value)
+        if (digest := xxhash.xxh3_128_intdigest(value)) not in self._saved:
+            self._saved[digest] = self._write(value)
+        return {_BYTES: [self._saved[digest], len(value), xxhash.xxh3_64_hexdigest(value)]}
 
     def finish(self) -> tuple[str, npt.NDArray[Any]]:
         """The spool's name, which follows from its content, and its index.
@@ -82,7 +106,7 @@ class SpoolWriter(ExitStack):
         That has the rows without clips, then rows by clip, then the streamed ones.
         """
         rows = np.frombuffer(self._rows, _ROW)
-        order = np.lexsort((rows["clip"], rows["streamed"] > 0))
+        order = np.lexsort((rows["media"], rows["clip"], rows["streamed"] > 0))
         keys, numbers = np.frombuffer(self._wanted, np.uint64).reshape(-1, 2).T
         positions = np.argsort(order).astype(np.uint64)[numbers]
         by_key = np.lexsort((positions, keys))
@@ -99,6 +123,7 @@ class SpoolWriter(ExitStack):
 class Spool:
     def __init__(self, out: OutputFolder, name: str) -> None:
         self._out, self._folder = out, out.spool / name
+        self._medium = lru_cache(maxsize=4)(self._read)
         try:
             self._index = np.load(on_disk(self._folder / "index.npy"), mmap_mode="r")
             self._keys, self._positions = np.load(on_disk(self._folder / "wanted.npy"), mmap_mode="r")
@@ -111,10 +136,26 @@ class Spool:
         return VlmprepError(f"The copy of the rows in {self._folder} is damaged. The next run makes it again")
 
     def entry(self, position: int) -> Entry:
-        offset, size, file, row, line, _, _, check = self._index[position].item()
-        if xxhash.xxh3_64_intdigest(data := self._rows.read_at(offset, size)) != check:
+        offset, size, file, row, line, *_, check = self._index[position].item()
+        record = Record.from_bytes(data := self._read(offset, size, f"{check:016x}"), line or None)
+        has_more = _BYTES.encode() in data or _FRAMES.encode() in data
+        return Entry(file, row, record._replace(restore=self._restored) if has_more else record)
+
+    def _read(self, offset: int, size: int, check: str) -> bytes:
+        if xxhash.xxh3_64_hexdigest(data := self._rows.read_at(offset, size)) != check:
             raise self._damaged()
-        return Entry(file, row, Record.from_bytes(data, line or None))
+        return data
+
+    def _restored(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._restored, value))
+        if not isinstance(value, dict):
+            return value
+        if _BYTES in value:
+            return self._medium(*value[_BYTES])
+        if _FRAMES in value:
+            return msgspec.convert(value[_FRAMES], StoredFrames)
+        return {name: self._restored(item) for name, item in value.items()}
 
     def entries(self, positions: Iterable[int]) -> Iterator[Entry]:
         if not self._out.is_on_disk:

@@ -22,6 +22,7 @@ from vlmprep.dataset.opening import Selection, dataset_path, open_datasets
 from vlmprep.dataset.setup import Setup
 from vlmprep.dataset.tables import joined, scan_jobs, scanned, table_of_selection, without_excluded
 from vlmprep.media.images import Depth
+from vlmprep.models.counts.fact_tables import MERGE_SCHEMA, side_by_side
 from vlmprep.models.target import Target
 from vlmprep.options.budget import Budget
 from vlmprep.sources.find.splits import split_called
@@ -94,7 +95,9 @@ def judged_inputs(settings: CurationSettings, target: Target, workers: int | Non
     for selection, name in zip(selections, input_names(selections), strict=True):
         table = table_of_selection(selection, target, workers)
         if settings.decode_images or not _NEED_DECODING.isdisjoint(settings.drop):
-            table = _with_decoding(table, selection, target, workers)
+            table = _rescanned(table, ["media_problems"], Depth.PIXELS, selection, target, workers)
+        if settings.merge_rows and table["merge_group"].null_count:
+            table = _rescanned(table, MERGE_SCHEMA.names, Depth.HEADER, selection, target, workers)
         if len(selections) > 1:
             subsets = pc.if_else(pc.equal(table["subset"], _NO_SUBSET), name, table["subset"])
             table = table.set_column(table.schema.get_field_index("subset"), "subset", subsets)
@@ -109,12 +112,19 @@ def judged_inputs(settings: CurationSettings, target: Target, workers: int | Non
     )
 
 
-def _with_decoding(table: pa.Table, selection: Selection, target: Target, workers: int | None) -> pa.Table:
-    decoded = scanned(selection.dataset, scan_jobs(selection, target, Depth.PIXELS), workers)
-    decoded = without_excluded(decoded, selection.dataset)
+def _rescanned(
+    table: pa.Table,
+    columns: list[str],
+    depth: Depth,
+    selection: Selection,
+    target: Target,
+    workers: int | None,
+) -> pa.Table:
+    found = scanned(selection.dataset, scan_jobs(selection, target, depth), workers)
+    found = without_excluded(found, selection.dataset)
     order = [("shard", "ascending"), ("offset", "ascending")]
-    problems = decoded.sort_by(order)["media_problems"].take(pc.sort_indices(pc.sort_indices(table, order)))
-    return table.set_column(table.schema.get_field_index("media_problems"), "media_problems", problems)
+    found = found.sort_by(order).select(columns).take(pc.sort_indices(pc.sort_indices(table, order)))
+    return side_by_side(table, found)
 
 
 def unique_keys(judged: Judged) -> pa.Array:

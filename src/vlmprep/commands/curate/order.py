@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from vlmprep.commands.curate.choosing import Removals, drawn
 from vlmprep.commands.curate.settings import CurationSettings
-from vlmprep.core.arrays import Bools, Ints
+from vlmprep.core.arrays import Bools, Ints, first_alike
 from vlmprep.core.problems import FITTING, Problem, Verdict, mask_of
 from vlmprep.dataset.fetching import SampleFetcher
 from vlmprep.dataset.format.checksums import file_digest
@@ -33,16 +33,33 @@ _ABOUT_THE_BUDGET = (
 )
 
 
-def chunk_rows(judged: Judged, removals: Removals, settings: CurationSettings) -> Iterator[Ints]:
-    """Even parts of each split, and then the samples that are removed."""
-    sizes = judged.table["size"].to_numpy()
+def _leaders(judged: Judged, removals: Removals, settings: CurationSettings) -> Ints:
+    """For each sample, the first of those that it may be merged with."""
+    leaders = np.arange(len(judged))
+    if settings.merge_rows:
+        groups = judged.table["merge_group"].to_numpy()
+        for rows in judged.groups("split").values():
+            rows = rows[(groups[rows] != 0) & (removals.cause[rows] < 0)]
+            leaders[rows] = rows[first_alike(groups[rows])]
+    return leaders
+
+
+def chunk_rows(
+    judged: Judged, removals: Removals, leaders: Ints, settings: CurationSettings
+) -> Iterator[Ints]:
+    """Even parts of each split, and then the samples that are removed. A leader's followers stay with it."""
+    sizes, places = judged.table["size"].to_numpy(), np.zeros(len(judged), np.int64)
     for split, rows in judged.groups("split").items():
         if len(rows := rows[removals.cause[rows] < 0]):
-            rows = rows if settings.no_shuffle else rows[drawn(settings.seed, f"order/{split}", len(rows))]
+            own = rows[leaders[rows] == rows]
+            own = own if settings.no_shuffle else own[drawn(settings.seed, f"order/{split}", len(own))]
             # With a tenth to spare, so that a shard of larger samples is not cut in two.
-            by_bytes = sizes[rows].sum() / (0.9 * settings.max_bytes_per_tar)
-            shards = math.ceil(max(len(rows) / settings.max_samples_per_tar, by_bytes))
-            yield from np.array_split(rows, min(shards, len(rows)))
+            by_bytes = sizes[own].sum() / (0.9 * settings.max_bytes_per_tar)
+            shards = math.ceil(max(len(own) / settings.max_samples_per_tar, by_bytes))
+            places[own] = np.arange(len(own))
+            rows = rows[np.argsort(places[leaders[rows]], kind="stable")]
+            starts = [places[part[0]] for part in np.array_split(own, min(shards, len(own)))]
+            yield from np.split(rows, np.searchsorted(places[leaders[rows]], starts[1:]))
     removed = np.flatnonzero(removals.cause >= 0)
     yield from (
         removed[at : at + _REMOVALS_IN_A_CHUNK] for at in range(0, len(removed), _REMOVALS_IN_A_CHUNK)
@@ -72,7 +89,9 @@ def write_order(
     out: OutputFolder, judged: Judged, keys: pa.Array, removals: Removals, settings: CurationSettings
 ) -> tuple[str, list[int]]:
     """The name of its folder in the spool, which follows from its content, and each chunk's size."""
+    leaders = _leaders(judged, removals, settings)
     more = {
+        "leader": leaders,
         "new_key": keys,
         "cause": removals.cause,
         "twin": pa.array(map(removals.twins.get, range(len(judged))), pa.string(), size=len(judged)),
@@ -84,7 +103,7 @@ def write_order(
     draft, sizes = out.temporary_path(), []
     try:
         with out.replacing(draft) as file, pa.ipc.new_file(file, table.schema) as writer:
-            for rows in chunk_rows(judged, removals, settings):
+            for rows in chunk_rows(judged, removals, leaders, settings):
                 writer.write_batch(table.take(rows).combine_chunks().to_batches()[0])
                 sizes.append(len(rows))
         name = str(file_digest(draft))

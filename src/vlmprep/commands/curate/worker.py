@@ -1,6 +1,8 @@
 """A curation's chunk: samples are copied, or go through the converters' steps, or are listed as removed."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from vlmprep.dataset.format.checksums import shard_digest
 from vlmprep.dataset.format.codec import stored_frames
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.jobs.plan import Assignment, Receipt
-from vlmprep.models.counts.facts import ImageFacts, SampleFacts, TextCounts, VideoFacts
+from vlmprep.models.counts.facts import ImageFacts, MergeFacts, SampleFacts, TextCounts, VideoFacts
 from vlmprep.models.target import TargetSpec
 from vlmprep.options.groups import RunOptions, SampleOptions
 from vlmprep.sources.archives.media_store import MediaStores
@@ -58,23 +60,31 @@ class CurationWorker:
         for shard, checksum in self._checksums[assignment.chunk].items():
             _require_sound(shard, checksum)
         table, causes = read_chunk(self._order, assignment.chunk)
-        for place, row in zip(self._fetcher.ahead(places_in(table)), table.to_pylist(), strict=True):
-            note_input(self._fetcher.shard(place))
+        rows = table.to_pylist()
+        sizes = Counter(row["leader"] for row in rows)
+        placed = zip(self._noted(places_in(table)), rows, strict=True)
+        for place, row in placed:
+            followers = sizes[row["leader"]] - 1
             if row["cause"] >= 0:
                 reason, detail = causes[row["cause"]]
                 yield Removed(place.key, self._fetcher.trace(place)["id"], reason, detail, row["twin"])
-            elif row["as_it_is"]:
+            elif row["as_it_is"] and not followers:
                 yield self._copied(place, row)
-            elif isinstance(result := self._converted(place, row), Reject):
-                yield Removed(place.key, result.id, result.reason, result.detail, reject=result)
             else:
-                yield result
+                yield from self._converted(chain([(place, row)], islice(placed, followers)))
+
+    def _noted(self, places: list[Place]) -> Iterator[Place]:
+        for place in self._fetcher.ahead(places):
+            note_input(self._fetcher.shard(place))
+            yield place
 
     def _copied(self, place: Place, row: dict[str, Any]) -> Encoded:
         images = [ImageFacts(**image) for image in row["images"]]
         videos = [VideoFacts(**video) for video in row["videos"]]
+        merging = MergeFacts._make(row[name] for name in MergeFacts._fields)
+        problems = mask_named(row["media_problems"])
         facts = SampleFacts(
-            row["new_key"], row["split"], row["subset"], "", images, videos, mask_named(row["media_problems"])
+            row["new_key"], row["split"], row["subset"], "", images, videos, problems, merging
         )
         counts = TextCounts._make(row[name] for name in TextCounts._fields)
         counts = counts._replace(text_problems=mask_named(row["text_problems"]))
@@ -89,12 +99,31 @@ class CurationWorker:
         """Publishing moves the samples that are drawn to val."""
         return stable_hash(row["new_key"]) if self._fraction and row["split"] == "train" else None
 
-    def _converted(self, place: Place, row: dict[str, Any]) -> Sample | Reject:
-        names = {name: row[name] for name in ("subset", "split", "may_shrink")}
-        (result,) = self._pipeline([stored_sample(self._fetcher, place, key=row["new_key"], **names)])
-        if isinstance(result, Sample) and (draw := self._draw(row)) is not None:
-            result.draw, result.links = draw, _links(self._fetcher.contents(place))
-        return result
+    def _converted(self, group: Iterable[tuple[Place, dict[str, Any]]]) -> Iterator[Sample | Removed]:
+        """One sample, or those that show the same media."""
+        keys: dict[str, str] = {}
+
+        def samples() -> Iterator[Sample | Reject]:
+            first = None
+            for place, row in group:
+                keys[row["new_key"]] = place.key
+                names = {name: row[name] for name in ("subset", "split", "may_shrink")}
+                sample = stored_sample(self._fetcher, place, key=row["new_key"], **names)
+                if isinstance(sample, Sample):
+                    if (draw := self._draw(row)) is not None:
+                        sample.draw, sample.links = draw, _links(self._fetcher.contents(place))
+                    # Each row of a long clip has frames of its own size. The first row's serve them all.
+                    first = first or [video.source for video in sample.videos]
+                    for video, source in zip(sample.videos, first, strict=True):
+                        video.source = source
+                yield sample
+
+        for each in self._pipeline(samples()):
+            yield (
+                Removed(keys[each.key], each.id, each.reason, each.detail, reject=each)
+                if isinstance(each, Reject)
+                else each
+            )
 
 
 def _links(contents: Contents) -> list[int]:

@@ -73,10 +73,9 @@ def by_choice(setup: Setup, options: Show) -> tuple[list[Match], int]:
         np.flatnonzero(where_holds(judged, options.where, None)) if options.where else np.arange(len(judged))
     )
     if options.id is not None:
-        ids = [
-            each["id"] for each in SampleFetcher.of(setup.selections).traces(judged.table.take(rows), None)
-        ]
-        rows = rows[np.array([id == str(options.id) for id in ids], np.bool_)]
+        traces = SampleFetcher.of(setup.selections).traces(judged.table.take(rows), None)
+        ids = (each.get("merged_ids", [each["id"]]) for each in traces)
+        rows = rows[np.array([str(options.id) in own for own in ids], np.bool_)]
     if not len(rows):
         raise UsageError(
             f"No sample of {setup.path} matches. 'vlmprep stats --per-sample FILE' lists their fields."

@@ -16,7 +16,7 @@ from vlmprep.commands.stats import charts
 from vlmprep.commands.stats.what_if import Curve
 from vlmprep.core.conversation import text_of
 from vlmprep.core.rejects import BadRow
-from vlmprep.core.wording import recipe_encoder_lines
+from vlmprep.core.wording import how_to_save, merge_saving_lines, recipe_encoder_lines
 from vlmprep.dataset.format.manifest import Manifest
 from vlmprep.dataset.judged import Judged
 from vlmprep.media.image_repair import data_uri
@@ -34,6 +34,8 @@ def write_page(path: Path, report: dict[str, Any], judged: Judged, curves: list[
         pairs=list(_matched_pairs(judged)),
         report=report,
         recipe_encoder=recipe_encoder_lines(report),
+        merge_saving=merge_saving_lines(report),
+        how_to_save=how_to_save,
         name=judged.setup.path.name,
         charts=[*_histograms(judged), charts.kept_against_length(curves, len(judged))],
         width=charts.WIDTH,

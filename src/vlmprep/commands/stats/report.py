@@ -9,11 +9,14 @@ import numpy as np
 
 from vlmprep.commands.pages import require_writable
 from vlmprep.commands.stats import what_if
+from vlmprep.commands.stats.epoch_cost import epoch_cost
 from vlmprep.commands.stats.per_sample import check_suffix, write_per_sample
 from vlmprep.core.arrays import Ints
 from vlmprep.core.errors import UsageError
+from vlmprep.core.problems import Verdict
 from vlmprep.dataset.delivery import delivered_lengths
 from vlmprep.dataset.judged import TOKEN_COUNTS, Judged
+from vlmprep.dataset.merge_saving import as_merged
 from vlmprep.dataset.ranks import uneven_ranks
 from vlmprep.dataset.setup import open_setup
 from vlmprep.dataset.tables import load_table
@@ -59,12 +62,16 @@ def _report(judged: Judged, curves: list[what_if.Curve], keep_share: float) -> d
     if budget.seq_length and "packing_buffer_size" in rules.limits:
         packed = replace(budget, packing_buffer_size=budget.packing_buffer_size or 1)
         costs = replace(judged.costs, checked_visual=judged.costs.visual)
-        packable = delivered_lengths(costs, rules.judge(costs, packed), packed, trained_on)
+        rows = trained_on[rules.judge(costs, packed).verdict[trained_on] < Verdict.DROPPED]
+        packable = np.minimum(costs.length[rows], budget.seq_length)
+    merged = as_merged(judged)
     rejects: Counter[str] = Counter()
     for manifest in filter(None, (selection.dataset.manifest for selection in setup.selections)):
         rejects.update(manifest.totals.rejects_by_reason)
     return {
         **setup.to_json(),
+        "epoch_cost": epoch_cost(judged, merged),
+        "merge_saving": merged and merged.saving,
         **_describe(judged, slice(None)),
         **verdict_report(judged),
         "splits": {name: _describe(judged, rows) for name, rows in splits.items()},
@@ -83,10 +90,8 @@ def _report(judged: Judged, curves: list[what_if.Curve], keep_share: float) -> d
             }
             for chosen, row in what_if.cheapest(samples, rules, curves, keep_share)
         ],
-        "padding": what_if.padding(
-            delivered_lengths(judged.costs, judged.outcomes, budget, trained_on), rules, budget
-        ),
-        "packing": what_if.packing(packable, budget),
+        "padding": what_if.padding(delivered_lengths(judged, trained_on), rules, budget),
+        "packing": what_if.packing(packable, rules, budget),
     }
 
 

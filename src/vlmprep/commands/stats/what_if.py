@@ -11,7 +11,7 @@ from vlmprep.core.problems import Verdict
 from vlmprep.dataset.delivery import ENDLESS, packs_per_epoch, shuffled
 from vlmprep.models.counts.costs import Costs
 from vlmprep.models.counts.facts import Samples
-from vlmprep.models.counts.packing import padding_share
+from vlmprep.models.counts.packing import Batching
 from vlmprep.models.trainers.rules import Rules
 from vlmprep.options.budget import Budget
 
@@ -140,22 +140,22 @@ def _with_room_for_all(samples: Samples, rules: Rules, budget: Budget) -> Budget
 
 
 def padding(lengths: Ints, rules: Rules, budget: Budget) -> list[dict[str, Any]]:
-    drawn = shuffled(lengths)
+    drawn, pads_to = shuffled(lengths), rules.pads_to_multiple_of or (None if budget.seq_length else 1)
     return [
-        {
-            "micro_batch_size": size,
-            "padding_share": padding_share(drawn, size, budget.seq_length, rules.pads_to_multiple_of),
-        }
+        {"micro_batch_size": size, "padding_share": 1 - int(drawn.sum()) / batching.cost(drawn)[1]}
         for size in (_MICRO_BATCH_SIZES if len(lengths) else ())
+        for batching in [Batching(budget.seq_length or ENDLESS, pads_to, size)]
     ]
 
 
-def packing(lengths: Ints, budget: Budget) -> list[dict[str, Any]]:
+def packing(lengths: Ints, rules: Rules, budget: Budget) -> list[dict[str, Any]]:
     """`lengths` are those of the samples that packing would deliver."""
     if not (len(lengths) and budget.seq_length):
         return []
     sizes = sorted({*_BUFFER_SIZES, budget.packing_buffer_size or _BUFFER_SIZES[0]})
-    results = (packs_per_epoch(lengths, size, budget.seq_length) for size in sizes)
+    results = (
+        packs_per_epoch(lengths, Batching(budget.seq_length, 1, 1, size, rules.packer)) for size in sizes
+    )
     return [
         {"buffer_size": size, "samples": len(lengths), "packs_per_epoch": packs, "fill": fill}
         for size, (packs, fill) in zip(sizes, results, strict=True)

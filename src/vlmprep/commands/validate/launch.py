@@ -11,6 +11,7 @@ from vlmprep.dataset.delivery import delivered_lengths, packs_per_epoch
 from vlmprep.dataset.judged import Judged
 from vlmprep.dataset.ranks import uneven_ranks
 from vlmprep.dataset.tables import has_own_table, load_table
+from vlmprep.models.counts.packing import Batching
 from vlmprep.options.commands import LaunchOptions
 
 
@@ -30,12 +31,13 @@ def check_launch(judged: Judged, launch: LaunchOptions) -> Iterator[Findings]:
     if how := uneven_ranks(_with_subsets(judged, launch.num_workers), ranks):
         yield Check.UNEVEN_RANKS.of_dataset(how)
     for split, rows in ({"train": np.zeros(0, np.int64)} | splits).items():
-        lengths = delivered_lengths(judged.costs, judged.outcomes, budget, rows)
+        lengths = delivered_lengths(judged, rows)
         units, unit = len(lengths), "samples"
         if units and budget.packing_buffer_size and budget.seq_length:
             # Each worker packs its own share, so a buffer is never larger than that.
             buffer = min(budget.packing_buffer_size, max(units // (ranks * workers), 1))
-            units, unit = packs_per_epoch(lengths, buffer, budget.seq_length)[0], "packs"
+            batching = Batching(budget.seq_length, 1, buffer=buffer, packer=judged.rules.packer)
+            units, unit = packs_per_epoch(lengths, batching)[0], "packs"
         if units < ranks * workers * batch:
             yield Check.TOO_FEW_SAMPLES.of_dataset(
                 f"{split} delivers {units:,} {unit}, "

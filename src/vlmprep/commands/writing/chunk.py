@@ -93,7 +93,9 @@ class ChunkRunner:
         with ChunkWriter(out, self._plan, receipt) as writer:
             for result in results:
                 if isinstance(result, Sample):
-                    result = encoded(result, not self._plan.settings.skip_token_counts)
+                    receipt.merged += len(result.joined)
+                    receipt.rows += len(result.joined)
+                    result = encoded(result, self._target.prompts, not self._plan.settings.skip_token_counts)
                 elif isinstance(result, Removed):
                     removed.append(result.to_json())
                     if result.reject is None:

@@ -96,7 +96,7 @@ class DatasetJob(DatasetPlan):
 
 def _rows_and_rejects(receipts: list[Receipt]) -> tuple[int, int]:
     counts = publish.totals(receipts)
-    return sum(counts.written.values()) + counts.rejected, counts.rejected
+    return sum(counts.written.values()) + counts.merged + counts.rejected, counts.rejected
 
 
 def _is_acceptable(rows: int, rejected: int, most: float) -> bool:

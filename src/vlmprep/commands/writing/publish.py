@@ -53,6 +53,7 @@ def totals(receipts: list[Receipt]) -> Totals:
         rejected=rejects.total(),
         filtered=sum(receipt.filtered for receipt in receipts),
         added=sum(receipt.added for receipt in receipts),
+        merged=sum(receipt.merged for receipt in receipts),
         repaired=sum(receipt.repaired for receipt in receipts),
         rejects_by_reason=dict(rejects.most_common()),
         repairs_by_kind=dict(repairs.most_common()),

@@ -11,6 +11,7 @@ from vlmprep.commands.writing.publish import totals
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.folder import OutputFolder
 from vlmprep.dataset.judged import Judged
+from vlmprep.dataset.merge_saving import as_merged
 from vlmprep.dataset.opening import Dataset
 from vlmprep.dataset.setup import Setup
 from vlmprep.dataset.tables import read_own_table, without_excluded
@@ -53,5 +54,6 @@ def summarize(out: OutputFolder, plan: DatasetPlan, receipts: list[Receipt], sta
     }
     if not plan.settings.skip_token_counts:
         setup = Setup(out.root, [], target, budget, tuple(plan.settings.chosen_limits))
-        summary |= verdict_report(Judged(setup, table))
+        merged = as_merged(judged := Judged(setup, table))
+        summary |= verdict_report(judged) | {"merge_saving": merged and merged.saving}
     return summary

@@ -40,6 +40,8 @@ def encode_members(sample: Sample, messages: list[Message]) -> list[bytes]:
         meta["box_grids"] = grids
     if sample.columns:
         meta["columns"] = sample.columns
+    if sample.rows:
+        meta["rows"] = sample.rows
     return [
         dump_media([image.picture.data for image in images]),
         dump_media([list(video.frames) for video in videos]),
@@ -125,6 +127,12 @@ def _meta(data: Any) -> dict[str, Any]:
 
 def kept_columns(meta: dict[str, Any]) -> dict[str, Any]:
     return columns if isinstance(columns := meta.get("columns"), dict) else {}
+
+
+def merged_rows(meta: dict[str, Any]) -> list[dict[str, Any]]:
+    return (
+        [row for row in rows if isinstance(row, dict)] if isinstance(rows := meta.get("rows"), list) else []
+    )
 
 
 def video_note(stored: Any, video: int, name: str) -> Any:

@@ -13,6 +13,7 @@ class Totals:
     rejected: int
     filtered: int = 0
     added: int = 0
+    merged: int = 0
     repaired: int
     rejects_by_reason: dict[str, int]
     repairs_by_kind: dict[str, int]

@@ -9,7 +9,15 @@ import pyarrow as pa
 from vlmprep.core.arrays import Ints, distinct
 from vlmprep.core.problem_sets import ProblemSets
 from vlmprep.core.problems import codes_of, mask_named
-from vlmprep.models.counts.facts import CUT_COUNTS, PLAIN_COUNTS, Media, SampleFacts, Samples, TextCounts
+from vlmprep.models.counts.facts import (
+    CUT_COUNTS,
+    PLAIN_COUNTS,
+    Media,
+    MergeFacts,
+    SampleFacts,
+    Samples,
+    TextCounts,
+)
 
 _SIZE = [("width", pa.int32()), ("height", pa.int32())]
 _FRAMES = [("frames", pa.int32()), ("uniform_frames", pa.int32()), ("times_ms", pa.binary())]
@@ -24,6 +32,7 @@ FACTS_SCHEMA = pa.schema(
         ("media_problems", pa.string()),
     ]
 )
+MERGE_SCHEMA = pa.schema(zip(MergeFacts._fields, (pa.uint64(), pa.uint64(), pa.int32()), strict=True))
 COUNTS_SCHEMA = pa.schema(
     [
         (name, {"text_problems": pa.string(), "cuts": pa.list_(pa.int32())}.get(name, pa.int32()))
@@ -61,12 +70,22 @@ def with_named_problems(table: pa.Table) -> pa.Table:
     return table
 
 
+def with_merge_facts(table: pa.Table) -> pa.Table:
+    """Earlier tables lack them. Null stands for unknown."""
+    lacking = (each for each in MERGE_SCHEMA if each.name not in table.column_names)
+    return side_by_side(table, pa.table({each.name: pa.nulls(len(table), each.type) for each in lacking}))
+
+
 def side_by_side(*tables: pa.Table) -> pa.Table:
     return pa.table({name: table[name] for table in tables for name in table.column_names})
 
 
 def facts_table(facts: Sequence[SampleFacts], counts: Sequence[TextCounts]) -> pa.Table:
-    return side_by_side(table_of(facts, FACTS_SCHEMA), table_of(counts, COUNTS_SCHEMA))
+    return side_by_side(
+        table_of([each[:-1] for each in facts], FACTS_SCHEMA),
+        table_of([each.merging for each in facts], MERGE_SCHEMA),
+        table_of(counts, COUNTS_SCHEMA),
+    )
 
 
 def rows_table(

@@ -82,6 +82,16 @@ CUT_COUNTS = ("text_length", "supervised", "image_tags", "video_tags")
 PLAIN_COUNTS = tuple(name for name in TextCounts._fields if name not in ("text_problems", "cuts"))
 
 
+class MergeFacts(NamedTuple):
+    """Zeros for a sample that can't be joined to another."""
+
+    merge_group: int = 0
+    """The same for samples with the same media, system prompt and tools."""
+    first_question: int = 0
+    shared_text: int = 0
+    """The tokens that it has in common with the others of its group, with each medium as one."""
+
+
 class SampleFacts(NamedTuple):
     key: str
     split: str
@@ -90,6 +100,7 @@ class SampleFacts(NamedTuple):
     images: Sequence[ImageFacts]
     videos: Sequence[VideoFacts]
     media_problems: int = 0
+    merging: MergeFacts = MergeFacts()
 
 
 def pack_times(seconds: Sequence[float]) -> bytes:

@@ -1,7 +1,7 @@
 """The whole launch of a Megatron-Bridge recipe, for a target and a budget."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from vlmprep.models.launch.overrides import (
     packing_buffer,
     processor_fetch,
 )
+from vlmprep.models.launch.packing import why_not_packed
 from vlmprep.models.launch.placement import Placement
 from vlmprep.models.processor_files import fingerprint
 from vlmprep.models.recipes import Recipe, usual_recipe
@@ -62,8 +63,9 @@ class BridgeLaunch:
         gpus: int | None,
         nodes: int | None,
         global_batch: int | None,
+        must_pack: bool,
     ) -> Self:
-        packs = bool(packing_buffer(target, budget))
+        packs = must_pack or bool(packing_buffer(target, budget))
         recipe = _suitable_recipe(target, budget, packs)
         placement, micro_batch = Placement.of(recipe, gpus, nodes), 1 if packs else recipe.micro_batch_size
         least = micro_batch * placement.data_parallel
@@ -77,9 +79,18 @@ class BridgeLaunch:
         """Of all ranks."""
         return self.placement.data_parallel * max(self.recipe.loader_workers, 1)
 
-    def overrides(self, iterations: int, val: int, checkpoint: Path | None) -> list[str]:
+    def for_packs_of(self, samples: float) -> Self:
+        """With about as many samples in an optimiser step as the recipe's learning rate was chosen for."""
+        ranks = self.placement.data_parallel
+        return replace(
+            self, global_batch=ranks * max(round(self.recipe.global_batch_size / samples / ranks), 1)
+        )
+
+    def overrides(self, iterations: int, val: int, shuffle_buffer: int, checkpoint: Path | None) -> list[str]:
         """`val` counts the samples, or packs, to evaluate on."""
         values = _schedule(self.recipe, iterations, self.global_batch, val) | _mended(self.recipe, self.packs)
+        if shuffle_buffer < self.recipe.shuffle_buffer:  # Slices of one sample shuffle each pass as a whole.
+            values |= {"dataset.shuffle_buffer_size": shuffle_buffer, "dataset.max_samples_per_sequence": 1}
         if checkpoint:
             values["checkpoint.pretrained_checkpoint"] = checkpoint
         return bridge_overrides(self.dataset, self.target, self.budget, has_val=val > 0) + as_overrides(
@@ -173,11 +184,8 @@ def _suitable_recipe(target: Target, budget: Budget, packs: bool) -> Recipe:
             f"The model of {recipe.name} is set up for the {recipe.encoder} encoder, and the counts are for "
             f"{target.encoder}. Leave out --encoder, or give another --recipe."
         )
-    if packs and recipe.pipeline_stages > 1:
-        raise UsageError(
-            f"{recipe.name} uses pipeline parallelism, with which Bridge refuses Energon packing. "
-            "Give --packing-buffer-size none, or another --recipe."
-        )
+    if packs and (cause := why_not_packed(target, budget, recipe)):
+        raise UsageError(f"The launch can't pack: {cause}")
     length, multiple = budget.seq_length, recipe.length_multiple
     require(length % multiple == 0, "seq_length", length, f"a multiple of {multiple} for {recipe.name}")
     return recipe

@@ -10,6 +10,7 @@ from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem
 from vlmprep.models.counts.costs import Costs, Prices
 from vlmprep.models.counts.facts import Media, unpack_times
+from vlmprep.models.counts.packing import fullest_packs
 from vlmprep.models.counts.thinning import UNSTATED_FPS, frames_to_train_on
 from vlmprep.models.trainers.own_prompts import OwnPrompts
 from vlmprep.models.trainers.rules import (
@@ -35,6 +36,7 @@ class OwnEncoder(Rules):
     prompts = OwnPrompts
     limits: ClassVar[tuple[str, ...]] = tuple(Budget.__dataclass_fields__)
     fits_samples = True
+    packer = staticmethod(fullest_packs)
     unaffected_by = (
         Problem.MASKED_ANSWER_TRAINED,
         Problem.MEDIA_MOVED,

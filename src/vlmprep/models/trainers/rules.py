@@ -14,6 +14,7 @@ from vlmprep.core.problem_sets import ProblemSets, flag_where
 from vlmprep.core.problems import Problem, Verdict, mask_of, problems_in
 from vlmprep.models.counts.costs import Costs, Prices, add_up
 from vlmprep.models.counts.facts import Media, Samples
+from vlmprep.models.counts.packing import first_fit_packs
 from vlmprep.models.families.family import Family
 from vlmprep.models.releases import WITH_BRIDGE, Release
 from vlmprep.models.text.counter import TokenCounter
@@ -91,6 +92,7 @@ class Rules(ABC):
     """Whether it fits a sample that is over budget while it loads it."""
     pads_to_multiple_of: ClassVar[int | None] = 128
     """None if every batch is padded to `seq_length`."""
+    packer = staticmethod(first_fit_packs)
     unaffected_by: ClassVar[tuple[Problem, ...]] = (Problem.MEDIA_MOVED,)
     lenient: ClassVar[dict[Problem, Verdict]] = {}
     """Verdicts for problems that other encoders raise on, and this one delivers."""

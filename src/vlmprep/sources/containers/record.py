@@ -32,10 +32,11 @@ class Record(NamedTuple):
             raise malformed(f"the row is {describe(row)}, not an object")
         return {name.strip().lower(): value for name, value in row.items()}
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, aside: Callable[[Any], Any] | None = None) -> bytes:
+        """`aside` gives the JSON for what has none."""
         content = self.content
         if isinstance(content, dict):
-            return json.dumps(content, default=as_json).encode()
+            return json.dumps(content, default=aside or as_json).encode()
         # No JSON starts with a NUL.
         return content if isinstance(content, bytes) else b"\0" + json.dumps(content.args).encode()
 

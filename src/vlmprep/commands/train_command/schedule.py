@@ -1,0 +1,40 @@
+"""The iterations and the shuffling with which an epoch shows every sample."""
+
+import math
+from bisect import bisect_left
+from pathlib import Path
+from typing import NamedTuple
+
+from vlmprep.dataset.epoch import Epoch
+from vlmprep.models.launch.bridge import BridgeLaunch
+from vlmprep.storage.paths import is_remote
+
+PROMISED_SHARE = 0.98
+_AIMED_AT = 0.99
+_LONGEST_STRETCH = 1.25
+# A shuffle buffer holds back about a third of its size from the end of a pass.
+_SAMPLES_FOR_EACH_IN_BUFFER = 100
+
+
+class Schedule(NamedTuple):
+    iterations: int
+    shuffle_buffer: int
+    seen_share: float
+    """Of the samples, by the last iteration."""
+
+
+def schedule_for(epoch: Epoch, launch: BridgeLaunch, epochs: float, roots: list[Path]) -> Schedule:
+    shuffle_buffer = launch.recipe.shuffle_buffer
+    if not any(map(is_remote, roots)):  # There, reading single samples fetches many times their bytes.
+        affordable = epoch.samples // launch.loader_workers // _SAMPLES_FOR_EACH_IN_BUFFER
+        shuffle_buffer = max(min(shuffle_buffer, affordable), 1)
+
+    def seen(iterations: int) -> float:
+        return epoch.seen_share(iterations * launch.global_batch, shuffle_buffer)
+
+    iterations = math.ceil(epochs * epoch.units / launch.global_batch - 1e-9)
+    if epochs >= 1:  # Some workers need more batches for their samples than others.
+        most = max(math.ceil(_LONGEST_STRETCH * epoch.units / launch.global_batch), iterations)
+        if goal := next((share for share in (_AIMED_AT, PROMISED_SHARE) if seen(most) >= share), None):
+            iterations += bisect_left(range(iterations, most), goal, key=seen)
+    return Schedule(iterations, shuffle_buffer, seen(iterations))

@@ -1,0 +1,30 @@
+"""Which launches can pack."""
+
+from vlmprep.models.families.qwen3_vl import Qwen3VL
+from vlmprep.models.recipes import Recipe, recipes_for, usual_recipe
+from vlmprep.models.target import Target
+from vlmprep.options.budget import Budget
+
+
+def why_not_packed(target: Target, budget: Budget, recipe: Recipe | None) -> str | None:
+    """With the way to a launch that can. Without a `recipe`, the trainer is Automodel."""
+    if not target.family.takes_pixel_bounds:
+        able = usual_recipe(Qwen3VL, Qwen3VL.usual_model, "vlmprep", packs=True)
+        assert able
+        return (
+            f"vlmprep has no proof that {target.family.name} keeps the samples of a pack apart. Only Qwen's "
+            f"recipes pack, such as {able.name}."
+        )
+    unpiped = [each for each in recipes_for(target.family) if each.pipeline_stages == 1]
+    model, mode = (recipe.model, recipe.mode) if recipe else (target.family.usual_model, "sft")
+    able = min(unpiped, key=lambda each: (each.model != model, each.mode != mode, each.gpus), default=None)
+    instead = f"--recipe {able.name}" if able else "another model"
+    if recipe is None:
+        return f"Automodel's packer would not use our collate. Give --trainer bridge with {instead}."
+    if recipe.pipeline_stages > 1:
+        return f"{recipe.name} uses pipeline parallelism, with which Bridge refuses to pack. Give {instead}."
+    if "packing_buffer_size" not in target.rules.limits:
+        return (
+            f"The {target.encoder} encoder can't pack. Give --encoder vlmprep, with which {recipe.name} can."
+        )
+    return None if budget.seq_length else "Packs have a fixed length. Give --seq-length a number."
