@@ -19,7 +19,9 @@ from vlmprep.dataset.ranks import in_loader_order, worker_shares
 from vlmprep.models.counts.packing import MOST_BYTES_WAITING, Batching
 from vlmprep.models.recipes import Recipe
 
-LARGEST_PACKING_BUFFER = 1000
+LONGEST_STRETCH = 1.25
+"""By so much an epoch may be lengthened, so that it shows every sample."""
+_LARGEST_PACKING_BUFFER = 1000
 _MOST_WORKERS_SIMULATED, _MOST_PASSES_SIMULATED = 32, 8
 _QUANTILES = np.array([NormalDist().inv_cdf((step + 0.5) / 32) for step in range(32)])
 
@@ -153,6 +155,14 @@ class Epoch:
     def packed(self, judged: Judged, recipe: Recipe) -> Self:
         """With as large a buffer as their bytes allow, and such that a pass ends where a buffer does."""
         heaviest = max(self._means(judged.table["size"].to_numpy()).max(), 1)
-        most = int(self.samples_of_workers.max(initial=1))
-        buffers = math.ceil(most / max(min(MOST_BYTES_WAITING // heaviest, LARGEST_PACKING_BUFFER), 1))
+        most = self._draws_in_a_pass()
+        buffers = math.ceil(most / max(min(MOST_BYTES_WAITING // heaviest, _LARGEST_PACKING_BUFFER), 1))
         return replace(self, batching=batching_of(judged, recipe, math.ceil(most / buffers)))
+
+    def _draws_in_a_pass(self) -> int:
+        """Of one worker. A blend draws at random, and so takes some more to show nearly all."""
+        own, workers = int(self.samples_of_workers.max(initial=1)), len(self.ranges)
+        for draws in (math.ceil(own * stretch) for stretch in np.linspace(1, LONGEST_STRETCH, 26)):
+            if self._distinct(np.full(workers, draws), 1).sum() >= 0.995 * self.samples:
+                return draws
+        return own

@@ -5,13 +5,12 @@ from bisect import bisect_left
 from pathlib import Path
 from typing import NamedTuple
 
-from vlmprep.dataset.epoch import Epoch
+from vlmprep.dataset.epoch import LONGEST_STRETCH, Epoch
 from vlmprep.models.launch.bridge import BridgeLaunch
 from vlmprep.storage.paths import is_remote
 
 PROMISED_SHARE = 0.98
 _AIMED_AT = 0.99
-_LONGEST_STRETCH = 1.25
 # A shuffle buffer holds back about a third of its size from the end of a pass.
 _SAMPLES_FOR_EACH_IN_BUFFER = 100
 
@@ -34,7 +33,7 @@ def schedule_for(epoch: Epoch, launch: BridgeLaunch, epochs: float, roots: list[
 
     iterations = math.ceil(epochs * epoch.units / launch.global_batch - 1e-9)
     if epochs >= 1:  # Some workers need more batches for their samples than others.
-        most = max(math.ceil(_LONGEST_STRETCH * epoch.units / launch.global_batch), iterations)
+        most = max(math.ceil(LONGEST_STRETCH * epoch.units / launch.global_batch), iterations)
         if goal := next((share for share in (_AIMED_AT, PROMISED_SHARE) if seen(most) >= share), None):
             iterations += bisect_left(range(iterations, most), goal, key=seen)
     return Schedule(iterations, shuffle_buffer, seen(iterations))
