@@ -12,7 +12,7 @@ from tests.factories.images import decode, encode, jpeg, photo
 from tests.factories.lookalikes import ALTERATIONS, chart, document, invoice
 from tests.factories.sources import row, write_files, write_jsonl, write_zip
 from tests.factories.videos import clip
-from tests.support import removed, stored
+from tests.support import removed, shard_bytes, stored
 from vlmprep import UsageError, api
 from vlmprep.commands.curate import duplicates
 from vlmprep.media.likeness import are_alike
@@ -166,3 +166,34 @@ def test_against_clips_and_zipped_images(prepare, out, tmp_path, given):
     prepare(rows, to=tmp_path / "in")
     api.curate(tmp_path / "in", out, against=[bench / given], num_workers=1)
     assert {line["id"] for line in removed(out)} == {"clip", "image"}
+
+
+def test_tasks_share_the_hashing_and_planning_does_none(tmp_path, out, model, monkeypatch):
+    samples = {f"k{n}": about(jpeg(32, 32, n % 7), question=f"Q{n % 600}") for n in range(1500)}
+    samples |= {f"copy{n}": samples[f"k{n}"] for n in range(3)}
+    write_files(tmp_path / "benchmark", {"a.jpg": jpeg(32, 32, 6)})
+    dataset = write_dataset(tmp_path / "in", samples)
+    options = {"dedupe": "exact", "against": [tmp_path / "benchmark"], "model": model, "num_workers": 1}
+    api.curate([dataset], tmp_path / "alone", **options)
+
+    hashed, real = [], duplicates._text_hashes
+
+    def counting(fetcher, near, places):
+        if len(hashed) == 1:
+            hashed.append("killed")
+            raise KeyboardInterrupt
+        hashed.append(places[0].key)
+        return real(fetcher, near, places)
+
+    monkeypatch.setattr(duplicates, "_text_hashes", counting)
+    api.curate([dataset], out, num_tasks=3, download_only=True, **options)
+    assert hashed == []
+    with pytest.raises(KeyboardInterrupt):
+        api.resume(out, num_tasks=3, task_id=1, num_workers=1)
+    for task in (2, 0, 1):
+        summary = api.resume(out, num_tasks=3, task_id=task, num_workers=1)
+    # Each began with its own batch of 500, and no batch was hashed twice.
+    assert hashed == ["k583", "killed", "k1166", "k0"]
+    assert summary["published"] and summary["removed_by_reason"] == {"leak": 214, "duplicate": 3}
+    assert shard_bytes(out) == shard_bytes(tmp_path / "alone")
+    assert len(removed(out)) == 217

@@ -87,8 +87,8 @@ class Plan(ABC):
         """A process that would give other output than the planning one must not add to the job."""
 
     @abstractmethod
-    def mend(self, out: OutputFolder) -> None:
-        """Make again what planning wrote, if it has been lost or damaged."""
+    def mend(self, out: OutputFolder, run: RunOptions) -> None:
+        """Make what the chunks need in the spool, if planning left it to the tasks, or it has been lost."""
 
     @abstractmethod
     def runner(self, out: OutputFolder, run: RunOptions) -> Runner: ...

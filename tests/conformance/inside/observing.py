@@ -20,7 +20,7 @@ from vlmprep.commands.validate.trials.cpu_bridge import prepare_bridge
 CONFIGS = {
     "bridge-qwen": "megatron.bridge.data.builders.energon:QwenVLEnergonTaskEncoderConfig",
     "bridge-hf": "megatron.bridge.data.builders.energon:HFEnergonTaskEncoderConfig",
-    "bridge-inkling": "vlmprep.training:InklingEncoderConfig",
+    "bridge-inkling": "vlmprep.training:BridgeInklingEncoderConfig",
     "vlmprep": "vlmprep.training:QwenVLEncoderConfig",
 }
 _PLACEHOLDERS = re.compile(r"<\|(?:image|video)_pad\|>")

@@ -166,7 +166,7 @@ class ConversionPlan(DatasetJob):
         path = RowPath(self.settings, self.function, self.cutoffs)
         return Survey(path_of(self.root), self.files, self.places, path, excluded_rows=self.excluded_rows)
 
-    def mend(self, out: OutputFolder) -> None:
+    def mend(self, out: OutputFolder, run: RunOptions) -> None:
         if self.spool and not is_whole(out.spool / self.spool):
             log.warning(f"The copy of the rows in {out.spool} is missing or damaged. Making it again.")
             if cut_into_chunks(out, self._survey, self.settings)[1] != self.spool:

@@ -4,7 +4,8 @@ import difflib
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -18,6 +19,7 @@ from vlmprep.commands.curate.benchmarks import BenchmarkOpener, Opened
 from vlmprep.commands.curate.duplicates import find_duplicates
 from vlmprep.commands.curate.leaks import find_leaks
 from vlmprep.commands.curate.settings import CurationSettings
+from vlmprep.commands.curate.sharing import Hashing
 from vlmprep.core.arrays import Bools, Ints
 from vlmprep.core.errors import UsageError
 from vlmprep.core.hashing import stable_hash
@@ -74,8 +76,9 @@ def drawn(seed: int, purpose: str, count: int) -> Ints:
     return np.random.RandomState(stable_hash(f"{seed}/{purpose}") % 2**32).permutation(count)
 
 
-def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: int | None) -> Removals:
+def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, hashing: Hashing) -> Removals:
     """`keys` are those that the samples will have."""
+    workers = hashing.workers
     removals, subsets = Removals(np.full(len(judged), -1, np.int64)), judged.groups("subset")
     require_subsets(settings.exclude_subset, list(subsets), ", ".join(settings.datasets))
     for name in settings.exclude_subset:
@@ -90,12 +93,10 @@ def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: 
             removals.remove(judged.outcomes.verdict == Verdict[code.upper()], code, f"Its verdict is {code}.")
     fetcher = SampleFetcher.of(judged.setup.selections)
     if settings.against:
-        with tempfile.TemporaryDirectory() as scratch:
-            opener = BenchmarkOpener(fetcher, judged.setup.target, workers, Path(scratch))
-            benchmarks = [each for name in settings.against for each in opener.open(str(name))]
-            _remove_leaks(removals, judged.table, fetcher, benchmarks, workers)
+        with opened_benchmarks(judged, settings, workers) as benchmarks:
+            _remove_leaks(removals, judged.table, fetcher, benchmarks, hashing)
     if settings.dedupe:
-        _remove_duplicates(removals, judged.table, keys, fetcher, settings.dedupe == "near", workers)
+        _remove_duplicates(removals, judged.table, keys, fetcher, settings.dedupe == "near", hashing)
     for name, rows in subsets.items() if settings.max_per_subset else ():
         rows = rows[removals.cause[rows] < 0]
         surplus = rows[drawn(settings.seed, name, len(rows))[settings.max_per_subset :]]
@@ -106,6 +107,16 @@ def choose(judged: Judged, keys: pa.Array, settings: CurationSettings, workers: 
             )
         removals.remove(surplus, "max_per_subset", f"--max-per-subset {settings.max_per_subset}")
     return removals
+
+
+@contextmanager
+def opened_benchmarks(
+    judged: Judged, settings: CurationSettings, workers: int | None
+) -> Iterator[list[Opened]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        fetcher = SampleFetcher.of(judged.setup.selections)
+        opener = BenchmarkOpener(fetcher, judged.setup.target, workers, Path(scratch))
+        yield [each for name in settings.against for each in opener.open(str(name))]
 
 
 def _pictures(fetcher: SampleFetcher, table: pa.Table, row: int) -> list[bytes]:
@@ -123,11 +134,11 @@ def _pair(reason: str, key: str, twin: str, pictures: list[bytes]) -> dict[str, 
 
 
 def _remove_leaks(
-    removals: Removals, table: pa.Table, fetcher: SampleFetcher, benchmarks: list[Opened], workers: int | None
+    removals: Removals, table: pa.Table, fetcher: SampleFetcher, benchmarks: list[Opened], hashing: Hashing
 ) -> None:
     rows = []
     trained = np.flatnonzero(pc.equal(table["split"], "train").to_numpy() & (removals.cause < 0))
-    for row, (position, original) in find_leaks(fetcher, table, trained, benchmarks, workers):
+    for row, (position, original) in find_leaks(fetcher, table, trained, benchmarks, hashing):
         rows.append(row)
         removals.twins[row] = original.name
         if len(rows) <= _PAIRS_SHOWN:
@@ -143,10 +154,10 @@ def _remove_duplicates(
     keys: pa.Array,
     fetcher: SampleFetcher,
     near: bool,
-    workers: int | None,
+    hashing: Hashing,
 ) -> None:
     rows = []
-    for row, original in find_duplicates(fetcher, table, removals.left, near, workers):
+    for row, original in find_duplicates(fetcher, table, removals.left, near, hashing):
         rows.append(row)
         removals.twins[row] = twin = keys[original].as_py()
         if len(rows) <= _PAIRS_SHOWN:

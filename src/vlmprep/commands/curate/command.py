@@ -9,6 +9,7 @@ from vlmprep.commands.curate.choosing import check_codes, choose
 from vlmprep.commands.curate.inputs import judged_inputs, open_inputs, unique_keys
 from vlmprep.commands.curate.plan import CurationPlan
 from vlmprep.commands.curate.settings import CurationSettings
+from vlmprep.commands.curate.sharing import Hashing
 from vlmprep.commands.writing.planning import plan_job, target_of
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.format.bucket_folder import output_folder
@@ -79,7 +80,7 @@ def _settings(options: Curate, out: OutputFolder) -> CurationSettings:
 
 def _preview(settings: CurationSettings, run: RunOptions) -> dict[str, Any]:
     judged = judged_inputs(settings, target_of(settings), run.num_workers)
-    removals = choose(judged, unique_keys(judged), settings, run.num_workers)
+    removals = choose(judged, unique_keys(judged), settings, Hashing(run.num_workers))
     return {
         "state": "dry_run",
         "rows": len(judged),

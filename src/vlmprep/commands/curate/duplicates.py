@@ -14,12 +14,13 @@ import pyarrow.compute as pc
 import xxhash
 
 from vlmprep.commands.curate.gallery import Gallery
+from vlmprep.commands.curate.sharing import Hashing
 from vlmprep.core.arrays import Ints
 from vlmprep.core.conversation import TAG, plain_content, text_of
 from vlmprep.core.rejects import BadRow
 from vlmprep.core.sample import SPLITS
 from vlmprep.dataset.contents import Contents
-from vlmprep.dataset.fetching import Place, SampleFetcher, evenly, in_batches
+from vlmprep.dataset.fetching import Place, SampleFetcher, evenly
 from vlmprep.media.likeness import are_alike, sketch
 
 _BATCH = 500
@@ -28,14 +29,13 @@ _SPACE = re.compile(r"\s*\n([^\S\n]*)|\s+")
 
 
 def find_duplicates(
-    fetcher: SampleFetcher, table: pa.Table, rows: Ints, near: bool, workers: int | None
+    fetcher: SampleFetcher, table: pa.Table, rows: Ints, near: bool, hashing: Hashing
 ) -> Iterator[tuple[int, int]]:
     """Each copy among `rows`, with the one that stays: the held-out one, else the first."""
     if not len(rows):
         return
-    texts = np.concatenate(
-        list(in_batches(partial(_text_hashes, fetcher, near), table, evenly(rows), workers))
-    )
+    hashes = hashing.results("texts", partial(_text_hashes, fetcher, near), table, evenly(rows))
+    texts = np.concatenate([np.array(batch, np.uint64) for batch in hashes])
     _, group, sizes = np.unique(texts, return_inverse=True, return_counts=True)
     shared = (sizes[group] > 1) & (texts != 0)
     rows, texts = rows[shared], texts[shared]
@@ -46,7 +46,7 @@ def find_duplicates(
     cuts = starts[np.diff(starts // _BATCH, prepend=0) > 0]
     batches = np.split(rows, cuts) if len(rows) else []
     for batch, pairs in zip(
-        batches, in_batches(partial(_copies, fetcher, near), table, batches, workers), strict=True
+        batches, hashing.results("copies", partial(_copies, fetcher, near), table, batches), strict=True
     ):
         yield from ((int(batch[copy]), int(batch[original])) for copy, original in pairs)
 
@@ -69,8 +69,8 @@ def _text_hash(contents: Contents, near: bool) -> int:
     return xxhash.xxh3_64_intdigest(ascii((turns, conversation.tools)).encode())
 
 
-def _text_hashes(fetcher: SampleFetcher, near: bool, places: list[Place]) -> Any:
-    return np.array([_text_hash(fetcher.text(place), near) for place in fetcher.ahead(places)], np.uint64)
+def _text_hashes(fetcher: SampleFetcher, near: bool, places: list[Place]) -> list[int]:
+    return [_text_hash(fetcher.text(place), near) for place in fetcher.ahead(places)]
 
 
 def _pictures(contents: Contents) -> list[bytes]:

@@ -17,6 +17,7 @@ import xxhash
 
 from vlmprep.commands.curate.benchmarks import Benchmark, Opened
 from vlmprep.commands.curate.gallery import Gallery
+from vlmprep.commands.curate.sharing import Hashing
 from vlmprep.core.arrays import Ints
 from vlmprep.core.errors import UsageError
 from vlmprep.core.rejects import BadRow
@@ -39,6 +40,8 @@ class Original(NamedTuple):
     """Among its sample's images, and then its frames."""
     clip: int | None
     frames: int
+    number: int = 0
+    """Among all of them."""
 
 
 class Leak(NamedTuple):
@@ -82,9 +85,11 @@ class _Search:
     def _gallery(self) -> Gallery:
         return Gallery(self.folder)
 
-    def __call__(self, places: list[Place]) -> list[Leak | None]:
+    def __call__(self, places: list[Place]) -> list[tuple[int, int] | None]:
+        """For each sample that leaks, the position of its picture and the number of the original."""
         media = lru_cache(8)(lambda number, place: list(chain(*self.benchmarks[number].media(place))))
-        return [next(self._leaks(place, media), None) for place in self.fetcher.ahead(places)]
+        leaks = (next(self._leaks(place, media), None) for place in self.fetcher.ahead(places))
+        return [leak and (leak.position, leak.original.number) for leak in leaks]
 
     def _leaks(self, place: Place, media: Media) -> Iterator[Leak]:
         contents, position = self.fetcher.contents(place), -1
@@ -119,15 +124,16 @@ class _Search:
 
 
 def find_leaks(
-    fetcher: SampleFetcher, table: pa.Table, rows: Ints, benchmarks: Sequence[Opened], workers: int | None
+    fetcher: SampleFetcher, table: pa.Table, rows: Ints, benchmarks: Sequence[Opened], hashing: Hashing
 ) -> Iterator[tuple[int, Leak]]:
     with tempfile.TemporaryDirectory() as scratch:
         search = _Search(fetcher, [each for each, _ in benchmarks], Path(scratch), [], {})
-        gallery = Gallery(search.folder)
+        gallery, originals = Gallery(search.folder), list[Original]()
         for number, (benchmark, places) in enumerate(benchmarks):
             work, unread = partial(_sketches, number, benchmark), []
-            for batch in in_batches(work, places, evenly(np.arange(len(places)), 50), workers):
+            for batch in in_batches(work, places, evenly(np.arange(len(places)), 50), hashing.workers):
                 for original, digest, record in batch:
+                    originals.append(original := original._replace(number=len(originals)))
                     if search.by_digest.setdefault(digest, original) is original and record:
                         search.sketched.append(original)
                         gallery.add(np.frombuffer(record, SKETCH)[0])
@@ -147,5 +153,7 @@ def find_leaks(
             f"Comparing {len(rows):,} training samples with {len(search.sketched):,} pictures of --against."
         )
         batches = evenly(rows)
-        for batch_rows, leaks in zip(batches, in_batches(search, table, batches, workers), strict=True):
-            yield from ((row, leak) for row, leak in zip(batch_rows.tolist(), leaks, strict=True) if leak)
+        found = chain.from_iterable(hashing.results("leaks", search, table, batches))
+        for row, leak in zip(rows.tolist(), found, strict=True):
+            if leak:
+                yield row, Leak(leak[0], originals[leak[1]])

@@ -9,9 +9,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from vlmprep.commands.curate.choosing import Removals, drawn
+from vlmprep.commands.curate.choosing import Removals, choose, drawn
+from vlmprep.commands.curate.inputs import unique_keys
 from vlmprep.commands.curate.settings import CurationSettings
+from vlmprep.commands.curate.sharing import Hashing
 from vlmprep.core.arrays import Bools, Ints, first_alike
+from vlmprep.core.errors import UsageError
 from vlmprep.core.problems import FITTING, Problem, Verdict, mask_of
 from vlmprep.dataset.fetching import SampleFetcher
 from vlmprep.dataset.format.checksums import file_digest
@@ -20,7 +23,7 @@ from vlmprep.dataset.judged import Judged
 from vlmprep.models.fitting import is_within
 from vlmprep.storage.paths import on_disk
 
-ORDER, PAIRS = "order.arrow", "pairs.json"
+ORDER, PAIRS, _DIGEST = "order.arrow", "pairs.json", "order.xxh3"
 _REMOVALS_IN_A_CHUNK = 10_000
 _ABOUT_THE_BUDGET = (
     Problem.TOO_MANY_IMAGES,
@@ -44,6 +47,19 @@ def _leaders(judged: Judged, removals: Removals, settings: CurationSettings) -> 
     return leaders
 
 
+def _shards_for(sizes: Ints, settings: CurationSettings) -> int:
+    # With a tenth to spare, so that a shard of larger samples is not cut in two.
+    by_bytes = sizes.sum() / (0.9 * settings.max_bytes_per_tar)
+    return min(math.ceil(max(len(sizes) / settings.max_samples_per_tar, by_bytes)), len(sizes))
+
+
+def most_chunks(judged: Judged, settings: CurationSettings) -> int:
+    """Whatever is removed."""
+    sizes = judged.table["size"].to_numpy()
+    kept = sum(_shards_for(sizes[rows], settings) for rows in judged.groups("split").values())
+    return kept + math.ceil(len(judged) / _REMOVALS_IN_A_CHUNK)
+
+
 def chunk_rows(
     judged: Judged, removals: Removals, leaders: Ints, settings: CurationSettings
 ) -> Iterator[Ints]:
@@ -53,12 +69,9 @@ def chunk_rows(
         if len(rows := rows[removals.cause[rows] < 0]):
             own = rows[leaders[rows] == rows]
             own = own if settings.no_shuffle else own[drawn(settings.seed, f"order/{split}", len(own))]
-            # With a tenth to spare, so that a shard of larger samples is not cut in two.
-            by_bytes = sizes[own].sum() / (0.9 * settings.max_bytes_per_tar)
-            shards = math.ceil(max(len(own) / settings.max_samples_per_tar, by_bytes))
             places[own] = np.arange(len(own))
             rows = rows[np.argsort(places[leaders[rows]], kind="stable")]
-            starts = [places[part[0]] for part in np.array_split(own, min(shards, len(own)))]
+            starts = [places[part[0]] for part in np.array_split(own, _shards_for(sizes[own], settings))]
             yield from np.split(rows, np.searchsorted(places[leaders[rows]], starts[1:]))
     removed = np.flatnonzero(removals.cause >= 0)
     yield from (
@@ -86,9 +99,13 @@ def _may_shrink(judged: Judged, settings: CurationSettings) -> Bools:
 
 
 def write_order(
-    out: OutputFolder, judged: Judged, keys: pa.Array, removals: Removals, settings: CurationSettings
-) -> tuple[str, list[int]]:
-    """The name of its folder in the spool, which follows from its content, and each chunk's size."""
+    out: OutputFolder, folder: Path, judged: Judged, settings: CurationSettings, hashing: Hashing
+) -> list[int]:
+    """Chooses the samples, and returns each chunk's size."""
+    removals = choose(judged, keys := unique_keys(judged), settings, hashing)
+    if not len(removals.left):
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in removals.by_reason().items())
+        raise UsageError(f"Every sample would be removed ({reasons}), so nothing was written.")
     leaders = _leaders(judged, removals, settings)
     more = {
         "leader": leaders,
@@ -106,15 +123,24 @@ def write_order(
             for rows in chunk_rows(judged, removals, leaders, settings):
                 writer.write_batch(table.take(rows).combine_chunks().to_batches()[0])
                 sizes.append(len(rows))
-        name = str(file_digest(draft))
-        out.write_json(out.spool / name / PAIRS, removals.pairs)
-        out.move_in(draft, out.spool / name / ORDER)
+        digest = str(file_digest(draft))
+        out.write_json(folder / PAIRS, removals.pairs)
+        out.move_in(draft, folder / ORDER)
+        out.write(folder / _DIGEST, digest.encode())
     finally:
         draft.unlink(missing_ok=True)
-    return name, sizes
+    return sizes
+
+
+def is_written(folder: Path) -> bool:
+    try:
+        return (folder / _DIGEST).read_bytes() == str(file_digest(on_disk(folder / ORDER))).encode()
+    except FileNotFoundError:
+        return False
 
 
 def read_chunk(path: Path, chunk: int) -> tuple[pa.Table, list[tuple[str, str]]]:
-    """Its rows, and the causes that their `cause` counts in."""
+    """Its rows, and the causes that their `cause` counts in. A plan may have more chunks than are needed."""
     reader = pa.ipc.open_file(pa.memory_map(os.fsencode(on_disk(path))))
-    return pa.Table.from_batches([reader.get_batch(chunk)]), json.loads(reader.schema.metadata[b"causes"])
+    batches = [reader.get_batch(chunk)] if chunk < reader.num_record_batches else []
+    return pa.Table.from_batches(batches, reader.schema), json.loads(reader.schema.metadata[b"causes"])

@@ -1,26 +1,26 @@
-"""The plan of a curation. Planning decides what is removed and the order; chunks only read and write."""
+"""The plan of a curation. What is removed, and the order, are settled before any chunk is written."""
 
 import json
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from vlmprep.commands.curate.choosing import choose
+from vlmprep.commands.curate.choosing import choose, opened_benchmarks
 from vlmprep.commands.curate.inputs import fingerprint, judged_inputs, lineage, unique_keys
-from vlmprep.commands.curate.order import ORDER, PAIRS, write_order
+from vlmprep.commands.curate.order import ORDER, PAIRS, is_written, most_chunks, write_order
 from vlmprep.commands.curate.settings import CurationSettings
+from vlmprep.commands.curate.sharing import Hashing, SharedHashing
 from vlmprep.commands.curate.worker import CurationWorker
 from vlmprep.commands.writing.job import DatasetJob
 from vlmprep.commands.writing.plan import Worker
-from vlmprep.commands.writing.planning import target_of
 from vlmprep.core.errors import UsageError
 from vlmprep.dataset.fetching import SampleFetcher, StoredDataset
-from vlmprep.dataset.format.checksums import file_digest
 from vlmprep.dataset.format.folder import OutputFolder
+from vlmprep.models.processor_files import fingerprint as digest_of
 from vlmprep.models.target import Target
 from vlmprep.options.groups import RunOptions
-from vlmprep.storage.paths import on_disk, path_of
+from vlmprep.storage.paths import path_of
 
 log = logging.getLogger(__name__)
 
@@ -36,18 +36,28 @@ class CurationPlan(DatasetJob):
     inputs: list[dict[str, Any]]
     checksums: dict[str, str]
     """Of the inputs' shards, where their manifests have them."""
-    chunks: list[int]
-    """The number of samples in each."""
+    samples: int
+    chunks: list[int | None]
+    """The number of samples in each. None where the choosing is left to the tasks."""
 
     @classmethod
     def make(cls, out: OutputFolder, settings: CurationSettings, run: RunOptions, target: Target) -> Self:
         marks = {str(path): fingerprint(str(path)) for path in (*settings.datasets, *settings.against)}
         judged = judged_inputs(settings, target, run.num_workers)
-        removals = choose(judged, keys := unique_keys(judged), settings, run.num_workers)
-        if not len(removals.left):
-            reasons = ", ".join(f"{reason} {count:,}" for reason, count in removals.by_reason().items())
-            raise UsageError(f"Every sample would be removed ({reasons}), so nothing was written.")
-        spool, chunks = write_order(out, judged, keys, removals, settings)
+        request = ascii((settings, marks)).encode()
+        spool, chunks = digest_of(target.training_copy() | {"": request}), list[int | None]()
+        if (settings.dedupe or settings.against) and (run.slurm or (run.num_tasks or 1) > 1):
+            if run.slurm or run.download_only:  # To download them, and to fail before anything is submitted.
+                with opened_benchmarks(judged, settings, run.num_workers):
+                    choose(
+                        judged,
+                        unique_keys(judged),
+                        replace(settings, dedupe=None, against=()),
+                        Hashing(run.num_workers),
+                    )
+            chunks += [None] * most_chunks(judged, settings)
+        else:
+            chunks += write_order(out, out.spool / spool, judged, settings, Hashing(run.num_workers))
         selections = judged.setup.selections
         return cls(
             settings=settings,
@@ -60,6 +70,7 @@ class CurationPlan(DatasetJob):
                 for name, _ in each.shards()
                 if name in each.dataset.written
             },
+            samples=len(judged),
             chunks=chunks,
             spool=spool,
         )
@@ -73,7 +84,7 @@ class CurationPlan(DatasetJob):
 
     @property
     def rows(self) -> int:
-        return sum(self.chunks)
+        return self.samples
 
     def sources(self) -> dict[str, Any]:
         roots = [part.root for part in self.parts]
@@ -96,11 +107,21 @@ class CurationPlan(DatasetJob):
         fetcher = SampleFetcher(self.parts)
         return CurationWorker(out, fetcher, order, shares, self.settings, run, self.target(out))
 
-    def mend(self, out: OutputFolder) -> None:
-        if file_digest(on_disk(out.spool / self.spool / ORDER)) != self.spool:
+    def mend(self, out: OutputFolder, run: RunOptions) -> None:
+        if is_written(folder := out.spool / self.spool):
+            return
+        if None not in self.chunks:
             log.warning(f"The order of the samples in {out.spool} is missing or damaged. Making it again.")
-            if self.make(out, self.settings, RunOptions(), target_of(self.settings)).spool != self.spool:
-                raise UsageError(f"The datasets have changed since {out.root} was planned. Add --overwrite.")
+        judged = judged_inputs(self.settings, Target(self.target(out)), run.num_workers)
+        hashing = SharedHashing(run.num_workers, out, folder, run.task_id or 0, run.num_tasks or 1)
+        if changes := self.changed_inputs():
+            raise UsageError(f"{changes[0]} since {out.root} was planned. Add --overwrite.")
+        if (
+            write_order(out, folder, judged, self.settings, hashing) != self.chunks
+            and None not in self.chunks
+        ):
+            out.remove(folder)
+            raise UsageError(f"The datasets have changed since {out.root} was planned. Add --overwrite.")
 
     def publish_extras(self, out: OutputFolder) -> None:
         if (pairs := out.spool / self.spool / PAIRS).is_file():
