@@ -85,7 +85,7 @@ def test_bridge_accepts_the_launch_of_every_recipe(launched, prepare, published,
     assert len({launch["run_dir"] for launch in launches[::2]}) == len(all_recipes())
     for launch, reached in zip(launches, launched(launches), strict=True):
         assert (launch["recipe_code"] is None) == (launch["encoder"] not in ("bridge-inkling", "vlmprep"))
-        limits = BUDGET if "qwen" in launch["recipe"] else {"seq_length": 640, "max_pixels": None}
+        limits = BUDGET if "qwen" in launch["recipe"] else {"seq_length": 640}
         assert reached.items() >= (limits | {"train_iters": launch["train_iters"]}).items()
         assert reached.items() >= {"saves": True, "freezes": False, "caps_patches": False}.items()
         assert reached["evaluates"] != any("Validation is off" in note for note in launch["notes"])

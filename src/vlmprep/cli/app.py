@@ -19,6 +19,7 @@ from vlmprep.cli.help import SectionedCommand, SectionedGroup
 from vlmprep.cli.options import keywords_of, parameters_of
 from vlmprep.cli.terminal import LogFormatter, complain, print_json, say
 from vlmprep.core.errors import TooManyRejects, VlmprepError, explain
+from vlmprep.core.processes import allow_forking
 from vlmprep.options.commands import Validate
 from vlmprep.version import __version__
 
@@ -128,6 +129,7 @@ def main() -> None:
     # Full collections, and the one at exit, search all that is imported. They would take 5% of a run.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
     atexit.register(gc.freeze)
+    allow_forking()
     try:
         app(prog_name="vlmprep")
     except (VlmprepError, OSError, MemoryError) as error:

@@ -1,7 +1,7 @@
 """Child processes that run functions, and a pool of them.
 
 The standard pools don't serve: one dead worker breaks all the others, and a hung one can't be killed. pebble
-mends that, but like them it either forks a process that has threads or imports the user's main module again.
+mends that, but like them it either forks even a process that has threads, or imports the user's main module.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextvars import ContextVar
@@ -22,7 +23,7 @@ from vlmprep.core.errors import VlmprepError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from vlmprep.core.processes import serve; serve()"
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from vlmprep.core.processes import boot; boot()"
 # The pool is the parallelism: libraries that start a thread for each core would only compete with it.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
 _PR_SET_PDEATHSIG = 1
@@ -56,6 +57,55 @@ def report_progress(amount: int) -> None:
         listener(amount)
 
 
+_owns_process = False
+
+
+def allow_forking() -> None:
+    """A forked child starts with the imports and the tokenizer. Only our own program is known to bear it."""
+    global _owns_process
+    _owns_process = sys.platform == "linux"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+class _Forked:
+    """As much of Popen as a Child needs."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.returncode: int | None = None
+        parent = os.getpid()
+        if pid := os.fork():
+            self._pid = pid
+            return
+        try:
+            gc.freeze()  # The parent's garbage is not ours to finalize.
+            os.setpgrp()
+            os.dup2(2, 1)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            serve(connection, parent)
+        finally:
+            os._exit(1)
+
+    def kill(self) -> None:
+        if self.returncode is None:
+            os.kill(self._pid, signal.SIGKILL)
+
+    def wait(self) -> int:
+        if self.returncode is None:
+            self.returncode = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return self.returncode
+
+
+def _spawned(connection: Connection) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _BOOT, str(connection.fileno()), str(os.getpid()), *sys.path],
+        pass_fds=[connection.fileno()],
+        stdin=subprocess.DEVNULL,
+        stdout=2,  # Only the parent writes results.
+        env=os.environ | _ONE_THREAD,
+        process_group=0,  # Ctrl-C is for the parent, which then stops its children.
+    )
+
+
 class Child:
     """A process that runs functions, one at a time, and dies with its parent.
 
@@ -65,15 +115,9 @@ class Child:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
         self._function: object = None
+        may_fork = _owns_process and threading.active_count() == 1 and "torch" not in sys.modules
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *sys.path],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # Only the parent writes results.
-                env=os.environ | _ONE_THREAD,
-                process_group=0,  # Ctrl-C is for the parent, which then stops its children.
-            )
+            self._process = _Forked(theirs) if may_fork else _spawned(theirs)
 
     def start(self, function: Callable[..., Any], *arguments: Any) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` reports the death.
@@ -109,8 +153,11 @@ class Child:
         self.connection.close()
 
 
-def serve() -> None:
-    connection, parent = Connection(int(sys.argv[1])), int(sys.argv[2])
+def boot() -> None:
+    serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+
+
+def serve(connection: Connection, parent: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)

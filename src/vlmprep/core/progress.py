@@ -6,8 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tqdm import tqdm
-
 log = logging.getLogger(__name__)
 _LINE_EVERY_SECONDS = 15
 
@@ -16,6 +14,9 @@ _LINE_EVERY_SECONDS = 15
 def progress(total: int | None, unit: str) -> Iterator[Callable[[int], object]]:
     """Yields the function that advances it. Shown only if the logger lets INFO through."""
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        from tqdm import tqdm
+
+        tqdm.monitor_interval = 0  # Its thread would keep workers from being forked.
         with tqdm(total=total, unit=f" {unit}", dynamic_ncols=True, smoothing=0.1) as bar:
             yield bar.update
         return

@@ -116,6 +116,8 @@ class Turn:
     @property
     def text(self) -> str:
         """With a tag for each medium, as it is stored."""
+        if len(self.parts) == 1 and type(only := self.parts[0]) is str:
+            return only
         return "".join([part if isinstance(part, str) else part.tag for part in self.parts])
 
     def to_message(self) -> Message:

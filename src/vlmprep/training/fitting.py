@@ -1,7 +1,7 @@
 """An example as it fits the budget, by the same plan that `stats` counts with."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, cast
 
 import transformers
@@ -13,9 +13,9 @@ from vlmprep.models.counts.thinning import evenly_spread
 from vlmprep.models.families.family import Family, Processing
 from vlmprep.models.fitting import fit_conversation, is_within
 from vlmprep.models.releases import Release
-from vlmprep.models.text.counter import TokenCounter
 from vlmprep.models.text.prompts import TemplatePrompts
 from vlmprep.models.text.template import ChatTemplate
+from vlmprep.models.text.tokenizer import counter_of
 from vlmprep.models.trainers import rules_for
 from vlmprep.models.trainers.own import OwnEncoder
 from vlmprep.models.trainers.own_prompts import OwnPrompts
@@ -40,11 +40,8 @@ class FittedExample:
 def counting(processor: Any, family: type[Family]) -> tuple[OwnEncoder, TemplatePrompts]:
     release, tokenizer = Release.parse(transformers.__version__), processor.tokenizer
     settings = processor.image_processor.to_dict(), video_settings(processor)
-    counter = TokenCounter(
-        lambda text: tokenizer.encode(text, add_special_tokens=False, verbose=False),
-        tokenizer.added_tokens_encoder,
-        by_word=False,
-    )
+    encode = partial(tokenizer.encode, add_special_tokens=False, verbose=False)
+    counter = counter_of(tokenizer.backend_tokenizer, encode)
     own = family.of(Processing(*settings, release, None, processor.to_dict(), OwnEncoder.name))
     rules = cast(type[OwnEncoder], rules_for(OwnEncoder.name, family))(own, counter.count)
     source = getattr(own.chat, "framing", "") or processor.chat_template

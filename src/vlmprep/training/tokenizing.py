@@ -4,6 +4,7 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ def tokenize(fitted: FittedExample, processor: Any, *, only_text: bool = False) 
         **clips if videos else {},
         add_special_tokens=False,
         return_tensors=None,
+        return_mm_token_type_ids=False,
         return_offsets_mapping=True,
         return_text_replacement_offsets=True,
     )
@@ -112,7 +114,7 @@ def _frame_interval(video: TimedFrames, chosen: list[int]) -> float:
 def _locate_media(
     output: Any, grid_counts: dict[str, list[int]], processor: Any, family: Family
 ) -> list[MediaItem]:
-    ids, chat, known = output["input_ids"][0], family.chat, processor.tokenizer.added_tokens_encoder
+    ids, chat, known = output["input_ids"][0], family.chat, _added_tokens(processor)
     first_characters, end_characters = zip(*output["offset_mapping"][0], strict=True)
     opener, closer = known.get(chat.media_start), known.get(chat.media_end)
     fields = {"image": family.image_fields, "video": MEDIA_FIELDS["video"]}
@@ -130,9 +132,15 @@ def _locate_media(
     return items
 
 
+@lru_cache(maxsize=4)
+def _added_tokens(processor: Any) -> dict[str, int]:
+    """The tokenizer sorts them anew whenever it is asked."""
+    return dict(processor.tokenizer.added_tokens_encoder)
+
+
 def visual_ids(processor: Any, family: Family) -> list[int]:
     """Of the tokens that hold pixels."""
-    chat, known = family.chat, processor.tokenizer.added_tokens_encoder
+    chat, known = family.chat, _added_tokens(processor)
     return [known[token] for token in (chat.image_token, chat.video_token)[: 1 if chat.frame_text else 2]]
 
 

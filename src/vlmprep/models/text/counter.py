@@ -1,7 +1,9 @@
 """Counting the tokens of text quickly."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -12,7 +14,7 @@ Locate = Callable[[str], tuple[list[int], list[tuple[int, int]]]]
 
 _WORD_START = re.compile(r"(?<=\S)(?= )")
 _UNSAFE_TO_SPLIT = 1 << 32
-_WORTH_ARROW = 64
+_WORTH_ARROW = 64 if find_spec("pyarrow") else math.inf  # A trainer may have NumPy alone.
 _MOST_CACHED_WORDS = 400_000
 
 
@@ -22,7 +24,7 @@ class _WordCounts(dict[str, int]):
 
     def __missing__(self, word: str) -> int:
         count = self._count(word)
-        if len(word) <= 64 and len(self) < _MOST_CACHED_WORDS:
+        if len(word) <= 160 and len(self) < _MOST_CACHED_WORDS:
             self[word] = count
         return count
 
@@ -50,12 +52,14 @@ class TokenCounter:
         self._spanning, self._locate = spanning, locate
         self.encode = encode
         self.by_word = by_word
-        self._split_at_added = any_of(added).split
-        count = count_word or (lambda text: len(encode(text)))
-        self._plain = _WordCounts(count)
+        self._split_at_added = any_of(added := list(added)).split
+        self._plain = _WordCounts(count_word or (lambda text: len(encode(text))))
         self._after_space = _WordCounts(
-            lambda word: count(" " + word) if word[-1:].strip() else _UNSAFE_TO_SPLIT
+            lambda word: self._count_stretches(" " + word) if word[-1:].strip() else _UNSAFE_TO_SPLIT
         )
+        # Between two of these, a text's first and last words are like all the others.
+        self._fence = max((token for token in added if token[:1] in "<["), key=len, default="")
+        self._splits_at_spaces = bool(self._fence) and not any(" " in token for token in added)
 
     def count(self, text: str) -> int:
         return self.count_all([text])[0]
@@ -75,32 +79,27 @@ class TokenCounter:
                 totals[place] = len(self.encode(texts[place]))
         return totals
 
+    def _count_stretches(self, text: str) -> int:
+        """Between added tokens. A run of white space is tokenized as a whole, and so is not cut."""
+        stretches = self._split_at_added(text)
+        words = (word for stretch in stretches for word in _WORD_START.split(stretch) if word)
+        return len(stretches) - 1 + sum(map(self._plain.__getitem__, words))
+
     def _count_by_word(self, texts: Sequence[str]) -> list[int]:
-        plain, totals, heads, tails = self._plain, [], [], []
-        for place, text in enumerate(texts):
-            stretches = self._split_at_added(text)
-            total = len(stretches) - 1
-            for stretch in filter(None, stretches):
-                first, space, rest = stretch.partition(" ")
-                if space:
-                    heads.append((place, first))
-                    tails.append(rest)
-                else:
-                    total += plain[first]
-            totals.append(total)
-        for (place, first), rest, count in zip(heads, tails, self._sum_words(tails), strict=True):
-            # A run of white space is tokenized as a whole, so it must not be cut at its spaces.
-            if count >= _UNSAFE_TO_SPLIT or first[-1:].isspace():
-                totals[place] += sum(map(plain.__getitem__, _WORD_START.split(f"{first} {rest}")))
-            else:
-                totals[place] += plain[first] + count
-        return totals
+        if not self._splits_at_spaces:
+            return list(map(self._count_stretches, texts))
+        fence, added = self._fence, self._after_space[self._fence] + 1
+        sums = self._sum_words([f"{fence}{text}{fence}" for text in texts])
+        return [
+            total - added if total < _UNSAFE_TO_SPLIT else self._count_stretches(text)
+            for text, total in zip(texts, sums, strict=True)
+        ]
 
     def _sum_words(self, texts: list[str]) -> list[int]:
         count = self._after_space.__getitem__
         if len(texts) < _WORTH_ARROW:
             return [sum(map(count, text.split(" "))) for text in texts]
-        import pyarrow as pa  # A trainer imports this module, and may have NumPy alone.
+        import pyarrow as pa
         import pyarrow.compute as pc
 
         lists = pc.split_pattern(pa.array(texts, pa.large_string()), " ")

@@ -9,7 +9,7 @@ from typing import Any
 
 from vlmprep.core.errors import UsageError
 from vlmprep.models.processor_files import ProcessorFiles
-from vlmprep.models.text.counter import TokenCounter, any_of
+from vlmprep.models.text.counter import Encode, TokenCounter, any_of
 
 _QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
@@ -88,6 +88,11 @@ def _tokenizers_counter(definition: bytes, added_json: str) -> TokenCounter:
     tokenizer.no_padding()
     known = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
     tokenizer.add_tokens([AddedToken(**token) for token in added if token["content"] not in known])
+    return counter_of(tokenizer, lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids))
+
+
+def counter_of(tokenizer: Any, encode: Encode) -> TokenCounter:
+    """Of a `tokenizers.Tokenizer`. It counts by word where the tokenizer's settings make that exact."""
     tokens = tokenizer.get_added_tokens_decoder().values()
 
     def settings(part: Any) -> Any:
@@ -108,9 +113,6 @@ def _tokenizers_counter(definition: bytes, added_json: str) -> TokenCounter:
     def locate(text: str) -> tuple[list[int], list[tuple[int, int]]]:
         encoding = tokenizer.encode(text, add_special_tokens=False)
         return encoding.ids, encoding.offsets
-
-    def encode(text: str) -> list[int]:
-        return list(tokenizer.encode(text, add_special_tokens=False).ids)
 
     def count_word(text: str) -> int:
         if not (word := _PLAIN_WORD.fullmatch(text)):

@@ -25,6 +25,8 @@ def bound_turns(row: Row) -> tuple[list[Turn], list[str]]:
     images, videos = map(Image, row.images), map(Video, row.clips)
 
     def turn(role: str, content: str, loss: bool = True, **fields: object) -> Turn:
+        if "<" not in content:
+            return Turn(role, [content] if content else [], fields, loss)
         first, *rest = TAG.split(content)  # text, kind, text, kind, ..., text
         parts: list[Part] = [first]
         for kind, text in zip(rest[::2], rest[1::2], strict=True):
