@@ -153,6 +153,14 @@ class Child:
         self.connection.close()
 
 
+class _FINISH:
+    """In place of an item."""
+
+
+def _call(function: Any, *arguments: Any) -> Any:
+    return function.finish() if arguments and arguments[0] is _FINISH else function(*arguments)
+
+
 def boot() -> None:
     serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
 
@@ -168,7 +176,7 @@ def serve(connection: Connection, parent: int) -> None:
             sent, arguments = connection.recv()
             function, is_first = sent or function, function is None
             try:
-                reply: tuple[str, Any] = "result", function(*arguments)
+                reply: tuple[str, Any] = "result", _call(function, *arguments)
             except Exception as error:
                 error.add_note(traceback.format_exc())
                 reply = "error", error
@@ -183,12 +191,16 @@ def run_all(
     workers: int,
     on_progress: Callable[[int], object] | None = None,
 ) -> Generator[tuple[Item, Result | Exception], None, None]:
-    """Yield each item with its result or its exception, as they finish. One worker means this process."""
+    """Yield each item with its result or its exception, as they finish. One worker means this process.
+
+    If the function has a `finish` method, each process calls that after its last item, as a part of it.
+    """
     pending = list(items)[::-1]
     if min(workers, len(pending)) <= 1:
         yield from _run_here(function, pending[::-1], on_progress)
         return
     busy: dict[Connection, tuple[Child, Item]] = {}
+    finishing: dict[Child, Any] = {}
 
     def assign(child: Child) -> None:
         busy[child.connection] = child, pending[-1]
@@ -205,7 +217,12 @@ def run_all(
                     if on_progress:
                         on_progress(value)
                     continue
+                if not pending and child.alive and hasattr(function, "finish") and child not in finishing:
+                    finishing[child] = value
+                    child.start(function, _FINISH)
+                    continue
                 del busy[child.connection]
+                value = finishing.pop(child, None) or value
                 if pending and child.alive:
                     assign(child)
                 else:
@@ -222,7 +239,11 @@ def _run_here(
     for item in items:
         token = _listener.set(on_progress)
         try:
-            outcome: Result | Exception = function(item)
+            try:
+                outcome: Result | Exception = function(item)
+            finally:
+                if item is items[-1] and hasattr(function, "finish"):
+                    function.finish()
         except Exception as error:
             outcome = error
         finally:

@@ -164,5 +164,5 @@ class Epoch:
         own, workers = int(self.samples_of_workers.max(initial=1)), len(self.ranges)
         for draws in (math.ceil(own * stretch) for stretch in np.linspace(1, LONGEST_STRETCH, 26)):
             if self._distinct(np.full(workers, draws), 1).sum() >= 0.995 * self.samples:
-                return draws
+                return int(draws)
         return own

@@ -54,6 +54,9 @@ class Runner(Protocol):
 
     def __call__(self, assignment: Assignment) -> None: ...
 
+    def finish(self) -> None:
+        """Wait for the last chunk's files, if they are still on their way."""
+
     def close(self) -> None: ...
 
 

@@ -43,6 +43,10 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_REQUESTS_AT_ONCE)
 
 
+def started(function: Callable[..., Result], *arguments: object) -> Future[Result]:
+    return _pool().submit(function, *arguments)
+
+
 def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `map`, with some of the calls under way at once."""
     waiting: deque[Future[Result]] = deque()

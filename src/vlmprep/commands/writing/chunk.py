@@ -3,6 +3,7 @@
 import io
 import json
 from collections import Counter
+from concurrent.futures import Future
 from contextlib import ExitStack
 
 import orjson
@@ -25,6 +26,7 @@ from vlmprep.models.counts.fact_tables import rows_table, side_by_side, table_of
 from vlmprep.models.target import Target
 from vlmprep.models.text.tally import Tally
 from vlmprep.options.groups import RunOptions
+from vlmprep.storage.ahead import started
 from vlmprep.storage.versions import watching
 
 _ROWS_PER_PROGRESS = 100
@@ -62,19 +64,34 @@ class ChunkRunner:
         self._out, self._plan, self._run = out, plan, run
         self._target = Target(plan.target(out))
         self._worker: Worker | None = None
+        self._landing: Future[None] | None = None
 
     def __call__(self, assignment: Assignment) -> None:
         self._worker = self._worker or self._plan.worker(self._out, self._run)
-        receipt = Receipt(assignment.chunk, self._plan.identity)
+        out, receipt = self._out.deferring(), Receipt(assignment.chunk, self._plan.identity)
+
+        def land() -> None:
+            out.wait()
+            write_receipt(self._out, receipt)
+
         try:
             with watching() as reads:
-                self._write(receipt, self._worker.results(assignment, receipt))
+                self._write(out, receipt, self._worker.results(assignment, receipt))
             if inputs := inputs_read(reads):
-                write_chunk_file(self._out, receipt, INPUTS, json.dumps(inputs).encode())
-            write_receipt(self._out, receipt)
+                write_chunk_file(out, receipt, INPUTS, json.dumps(inputs).encode())
+            self.finish()
+            if out.is_on_disk:
+                land()
+            else:  # The next chunk is converted while this one goes up.
+                self._landing = started(land)
         except BaseException:
             self.close()  # Its open files may be the cause.
             raise
+
+    def finish(self) -> None:
+        landing, self._landing = self._landing, None
+        if landing:
+            landing.result()
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return ChunkRunner, (self._out, self._plan, self._run)
@@ -84,8 +101,8 @@ class ChunkRunner:
             self._worker.close()
         self._worker = None
 
-    def _write(self, receipt: Receipt, results: Results) -> None:
-        out, tally = self._out, Tally(self._target.prompts)
+    def _write(self, out: OutputFolder, receipt: Receipt, results: Results) -> None:
+        tally = Tally(self._target.prompts)
         facts, extents, working, rejected = [], [], [], []
         repairs: Counter[str] = Counter()
         removed = []

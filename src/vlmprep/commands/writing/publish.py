@@ -101,13 +101,15 @@ def _merge_lines(out: OutputFolder, path: Path, receipts: list[Receipt]) -> None
 
 def publish(out: OutputFolder, plan: DatasetPlan, receipts: list[Receipt], with_energon: bool) -> None:
     shards = shards_of(receipts)
-    write_rejects(out, receipts)
+    write_rejects(at_once := out.deferring(), receipts)
     if plan.lists_removed:
-        _merge_lines(out, out.removed, [receipt for receipt in receipts if receipt.removals])
-    plan.publish_extras(out)
-    _merge_samples(out, receipts)
+        _merge_lines(at_once, out.removed, [receipt for receipt in receipts if receipt.removals])
+    plan.publish_extras(at_once)
+    _merge_samples(at_once, receipts)
     if with_energon:
-        energon_meta.write_index(out, shards, _shard_contents(out, receipts))
+        energon_meta.write_index(at_once, shards, _shard_contents(out, receipts))
+    at_once.wait()
+    if with_energon:
         write_configs(
             out,
             shards if plan.keeps_order else spread(shards, read_parquet(out.samples, ["shard", "subset"])),

@@ -9,19 +9,23 @@ import contextlib
 import errno
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, cast
 
 from vlmprep.core.errors import StorageError
 from vlmprep.dataset.format.folder import OutputFolder
-from vlmprep.storage.ahead import in_order
+from vlmprep.storage.ahead import in_order, started
 from vlmprep.storage.bucket import Changed
 from vlmprep.storage.remote import RemotePath
 from vlmprep.storage.scratch import is_abandoned, own_name, scratch_path, sweep_scratch
 
+_MOST_UPLOADS = 8
+
 
 class BucketFolder(OutputFolder):
     is_on_disk = False
+    _uploads: list[Future[None]] | None = None
 
     @property
     def slurm_files(self) -> Path:
@@ -56,17 +60,35 @@ class BucketFolder(OutputFolder):
             self._require_claim()
             list(in_order(RemotePath.unlink, cast(list[RemotePath], files)))
 
+    def deferring(self) -> OutputFolder:
+        """Its files go up side by side, while the work goes on."""
+        folder = BucketFolder(self.root, self._claim)
+        folder._uploads = []
+        return folder
+
+    def wait(self) -> None:
+        for upload in self._uploads or ():
+            upload.result()
+
     def move_in(self, temporary: Path, path: Path) -> None:
         if not isinstance(path, RemotePath):
             shutil.move(temporary, path)
-            return
-        while True:
-            earlier = path.object.entry()
-            self._require_claim()
-            with contextlib.suppress(Changed):
-                path.object.upload(temporary, earlier.etag if earlier else None, conditional=True)
-                break
-        temporary.unlink()
+        elif self._uploads is None:
+            self._upload(temporary, path)
+        else:
+            if len(self._uploads) >= _MOST_UPLOADS:  # Each takes scratch space until it is done.
+                self._uploads.pop(0).result()
+            self._uploads.append(started(self._upload, temporary.rename(scratch_path()), path))
+
+    def _upload(self, temporary: Path, path: RemotePath) -> None:
+        try:
+            while True:
+                earlier = path.object.entry()
+                self._require_claim()
+                with contextlib.suppress(Changed):
+                    return path.object.upload(temporary, earlier.etag if earlier else None, conditional=True)
+        finally:
+            temporary.unlink()
 
     def create_json(self, path: Path, value: Any) -> None:
         self.write_json(draft := self.temporary_path(), value)

@@ -114,6 +114,13 @@ class OutputFolder:
         finally:
             temporary.unlink(missing_ok=True)
 
+    def deferring(self) -> "OutputFolder":
+        """The same folder, whose new files need be in place only after `wait`."""
+        return self
+
+    def wait(self) -> None:
+        """On a disk, they are in place already."""
+
     def move_in(self, temporary: Path, path: Path) -> None:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
