@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import buckets, curation, encoders, images, scale, video
+from tests.benchmarks import buckets, curation, encoders, images, scale, serial, video
 
 BENCHMARKS = {
     "mantis": images.convert,
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "encoders": encoders.run,
     "video": video.run,
     "scale": scale.run,
+    "serial": serial.run,
     "curate": curation.run,
     "likeness": curation.likeness,
     "curate-scale": curation.scale,

@@ -51,5 +51,5 @@ def run(options):
     size = sum(path.stat().st_size for path in source.rglob("*") if path.is_file())
     show("requests for each thousand rows", f"{1000 * len(store.relay.requests) / rows:7.1f}")
     goal("fetched, against the source's size", store.relay.fetched.total() / size, at_most=1.2)
-    goal("slower than on a disk", in_bucket.wall / local.wall, at_most=2)
+    goal("slower than on a disk", in_bucket.wall / local.wall, at_most=1.8)
     shutil.rmtree(work)

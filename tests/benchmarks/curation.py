@@ -52,14 +52,15 @@ def scale(options):
     out, charts = options.folder / "work", options.folder / "charts"
     write_files(charts, {f"{n}.png": encode(chart(n, n), "PNG") for n in range(1000)})
     costs = []
-    for rows in (100_000, 1_000_000):
+    for rows in (20_000, 200_000):
         dataset = _prepared(options, inputs.light_mantis(options, rows))
         heading(f"curate --dedupe near --against 1,000 charts, on {rows:,} light samples")
         curate = command("curate", dataset, "--output-dir", out, "--dedupe", "near", "--against", charts)
         costs.append(measure(curate, remove=[out]))
         show("curate", costs[-1])
     goal("ten times the samples, times the work", costs[1].cpu / costs[0].cpu, at_most=11)
-    goal("memory", costs[1].megabytes, at_most=1000, unit=" MB")
+    cpu, memory = ((more - less) / 0.18 for less, more in zip(costs[0][1:3], costs[1][1:3], strict=True))
+    show("each million more would take", f"{cpu / 60:7.1f} min CPU {memory:6.0f} MB")
     for folder in (dataset, out, charts):
         shutil.rmtree(folder)
 

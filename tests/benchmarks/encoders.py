@@ -2,11 +2,12 @@
 
 import json
 import shutil
+import subprocess
 from statistics import median
 
 from tests.benchmarks import inputs
 from tests.benchmarks.images import BRIDGE
-from tests.benchmarks.measuring import heading, show
+from tests.benchmarks.measuring import goal, heading, peer, show
 from tests.factories.sources import row, write_jsonl
 from tests.support import cli
 
@@ -44,4 +45,24 @@ def run(options):
             seconds = median(each[name]["cpu_seconds"] for each in rounds)
             memory = f"{last['batch_bytes'] / 1e6:6.1f} MB a batch {last['peak_bytes'] / 1e6:6.0f} MB at most"
             show(name, f"{1000 * seconds:7.0f} ms CPU {memory}")
+    _behind_energon(options, work / "many")
     shutil.rmtree(work)
+
+
+def _behind_energon(options, dataset):
+    flags = ["--model", inputs.processor(options), "--limit", 400, "--validation-fraction", 0]
+    cli("prepare-mantis", "--source-dir", inputs.mantis(options), "--output-dir", dataset, *flags)
+
+    def timed(kind):
+        printed = subprocess.check_output(peer("loaders", dataset, kind), stderr=subprocess.DEVNULL)
+        return json.loads(printed.splitlines()[-1])
+
+    rounds = [[timed(kind) for kind in ("ours", "plain")] for _ in range(options.runs)]
+    assert len({tokens for each in rounds for _, tokens in each}) == 1
+    ours, plain = (median(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True))
+    heading("A row from its shard to its tensors")
+    show(
+        "vlmprep's encoder behind Energon; the processor alone",
+        f"{1000 * ours:7.1f}; {1000 * plain:.1f} ms CPU",
+    )
+    goal("faster than the processor alone", plain / ours, at_least=1.75)

@@ -30,6 +30,8 @@ CREATE TABLE samples (tar_file_id INTEGER NOT NULL, sample_key TEXT NOT NULL UNI
     sample_index INTEGER NOT NULL, byte_offset INTEGER, byte_size INTEGER);
 CREATE TABLE sample_parts (tar_file_id INTEGER, sample_index INTEGER, part_name TEXT,
     content_byte_offset INTEGER, content_byte_size INTEGER);
+"""
+_INDEXES = """
 CREATE INDEX idx_samples_by_tar_and_idx ON samples(tar_file_id, sample_index);
 CREATE INDEX idx_sample_parts_seq ON sample_parts(tar_file_id, sample_index, content_byte_offset);
 CREATE INDEX idx_sample_parts_full
@@ -94,4 +96,5 @@ def _build_database(path: Path, contents: Iterable[ShardContents]) -> None:
                     strict=True,
                 ),
             )
+        database.executescript(_INDEXES)  # Sorting once is quicker than inserting into each.
         database.commit()
