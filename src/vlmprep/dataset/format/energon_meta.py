@@ -86,15 +86,13 @@ def _build_database(path: Path, contents: Iterable[ShardContents]) -> None:
                 f"INSERT INTO samples VALUES ({shard}, ?, ?, ?, ?)",
                 zip(keys, places.tolist(), starts[:, 0].tolist(), spans.sum(axis=1).tolist(), strict=True),
             )
+            parts = (
+                f"({shard}, ?1, '{name}', ?{2 + n}, ?{2 + n + len(MEMBERS)})"
+                for n, name in enumerate(MEMBERS)
+            )
             database.executemany(
-                f"INSERT INTO sample_parts VALUES ({shard}, ?, ?, ?, ?)",
-                zip(
-                    places.repeat(len(MEMBERS)).tolist(),
-                    MEMBERS * len(keys),
-                    (starts + BLOCK).ravel().tolist(),
-                    sizes.ravel().tolist(),
-                    strict=True,
-                ),
+                f"INSERT INTO sample_parts VALUES {', '.join(parts)}",
+                np.column_stack([places, starts + BLOCK, sizes]).tolist(),
             )
         database.executescript(_INDEXES)  # Sorting once is quicker than inserting into each.
         database.commit()
