@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: install test lint demo conformance system-test bench
+.PHONY: install test lint docs demo conformance system-test bench
 
 # pip compiles no editable install, and under PYTHONDONTWRITEBYTECODE every process would do so anew.
 install: .venv/installed
@@ -22,6 +22,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m tests.reference
 
 demo: install
 	$(BIN)/python -m tests.demo .demo

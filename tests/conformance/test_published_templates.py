@@ -102,3 +102,13 @@ def test_rows_are_merged_only_if_the_template_keeps_earlier_reasoning(prepare, p
     rows = [{"messages": chat(f"<image>Why {n}?", f"{THOUGHT}So."), "image": jpeg()} for n in range(2)]
     summary = prepare(rows, model=published(model), merge_rows=True)
     assert summary["verdicts"]["ok"] == summary["written"]["train"] == samples
+
+
+def test_each_reasoning_is_trained_on_where_the_template_keeps_only_the_last(prepare, published, out):
+    turns = chat("<image>How many?", THOUGHT + "3", "Sure?", "Yes.", "Why?", THOUGHT + "I saw.")
+    summary = prepare([{"messages": turns, "image": jpeg()}], model=published("qwen3.5"))
+    assert (summary["rows"], summary["added"], summary["verdicts"]["ok"]) == (1, 1, 2)
+    assert [trained_on(out, f"rows__000000-r{n}")[2] for n in range(2)] == [
+        [f"{THOUGHT}3<|im_end|>\n"],
+        ["Yes.<|im_end|>\n", f"{THOUGHT}I saw.<|im_end|>\n"],
+    ]

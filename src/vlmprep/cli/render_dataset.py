@@ -10,6 +10,7 @@ import typer
 from vlmprep.cli.terminal import (
     cause_lines,
     counted,
+    nearby,
     printable,
     say,
     shell_lines,
@@ -57,7 +58,8 @@ def _epoch_cost(result: Result) -> list[str]:
 
 def statistics(result: Result) -> None:
     say(
-        f"{result['dataset']}: {result['samples']:,} samples, {result['text_only_share']:.1%} text-only",
+        f"{nearby(result['dataset'])}: {result['samples']:,} samples, "
+        f"{result['text_only_share']:.1%} text-only",
         *_heading(result),
         "",
         *_epoch_cost(result),
@@ -149,7 +151,7 @@ def _recommendations(result: Result) -> None:
 
 def validation(outcome: "ValidationReport") -> None:
     result, checked = outcome.summary, outcome.summary["checked"]
-    say(f"{result['dataset']}: {result['samples']:,} samples", *_heading(result))
+    say(f"{nearby(result['dataset'])}: {result['samples']:,} samples", *_heading(result))
     by_code: dict[str, list[Any]] = {}
     for group in outcome.groups:
         by_code.setdefault(group.code, []).append(group)
@@ -256,9 +258,9 @@ def mixture(result: Result) -> None:
         ]
         for p in result["parts"]
     )
-    say(f"Wrote {result['dataset']}", *target_lines(result))
+    say(f"Wrote {nearby(result['dataset'])}", *target_lines(result))
     say(*table(["dataset", "split", "samples", "tokens", "of samples", "of tokens"], rows, left=2))
-    say(f"Next: vlmprep train-command {shlex.quote(result['dataset'])}")
+    say(f"Next: vlmprep train-command {shlex.quote(nearby(result['dataset']))}")
 
 
 def _packing_lines(result: Result) -> list[str]:

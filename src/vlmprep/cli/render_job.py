@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from vlmprep.cli.terminal import cause_lines, counted, say, table, target_lines
+from vlmprep.cli.terminal import cause_lines, counted, nearby, say, table, target_lines
 from vlmprep.core.wording import human_bytes, listed, mapped_splits, merge_saving_lines, recipe_encoder_lines
 
 Result = dict[str, Any]
@@ -25,6 +25,7 @@ def conversion(result: Result) -> None:
     if state == "dry_run":
         _preview(result)
         return
+    result = result | {"output_dir": nearby(result["output_dir"])}
     root = shlex.quote(result["output_dir"])
     if state == "planned":
         say(

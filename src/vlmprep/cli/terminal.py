@@ -5,6 +5,7 @@ Tables are not rich's, whose import would add 70 ms to every command, and which 
 
 import json
 import logging
+import os
 import re
 import shlex
 import sys
@@ -57,6 +58,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1
         ).rstrip()
         for row in cells
     ]
+
+
+def nearby(path: str) -> str:
+    """Relative, if it is in the working folder."""
+    inside = path.removeprefix(os.getcwd() + "/")
+    return path if inside.startswith("-") else inside
 
 
 def counted(number: int, noun: str) -> str:

@@ -27,7 +27,7 @@ _LONGER = "Raise --seq-length, or run 'vlmprep curate' with --over-budget fit."
 _TAGS = "Give a user turn one <image> or <video> tag for each item. 'vlmprep curate' adds missing ones."
 _REMOVE_TOKEN = "Remove the token from the text."
 _MORE_ROOM = "None is needed. A larger --seq-length keeps more; if it was stored so, convert again with that."
-_OWN_ENCODER = "Train with --encoder vlmprep, the default for Qwen."
+_OWN_ENCODER = "Train with --encoder vlmprep, the default for all models but Nemotron."
 
 
 class Problem(Enum):
@@ -97,8 +97,8 @@ class Problem(Enum):
         "A turn of an unknown role follows an answer, so the trainer can't tell where that answer ends."
     ), "Use system, user, assistant or tool."
     REASONING_LOST = 39, _TRUNCATED, "The chat template, or the loss, leaves out an answer's reasoning.", (
-        "Convert for this model with vlmprep, which stores reasoning where its template reads it. Where a "
-        "template keeps only the last answer's, give each answer a sample that ends with it.")
+        "Convert or curate for this model with vlmprep's encoder. That stores reasoning where the template "
+        "reads it, and splits a conversation whose earlier reasoning it would leave out.")
     REASONING_DOUBLED = 40, _CORRUPTED, (
         "The chat template puts a reasoning block of its own before the one in an answer's text."
     ), "Move the reasoning to reasoning_content, as 'vlmprep curate' does for such a model."

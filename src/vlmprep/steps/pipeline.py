@@ -14,6 +14,7 @@ from vlmprep.steps.boxes import fill_boxes, follow_written_boxes
 from vlmprep.steps.frames import Framer
 from vlmprep.steps.images import load_images
 from vlmprep.steps.merge import Merger
+from vlmprep.steps.reasoning import ReasoningSplitter
 from vlmprep.steps.shapes import Fitter
 from vlmprep.steps.step import Step, Stores, each
 from vlmprep.steps.text import repair_text
@@ -26,18 +27,25 @@ class Pipeline:
         target, depth = Target(spec, keep_frames=True), Depth.PIXELS if options.decode_images else Depth.ENDS
         self.fitter = fitter = Fitter(target, options)
         self.framer = Framer(fitter, stores, Decoder(decode_timeout), spill, options, depth)
+        self._splitter = ReasoningSplitter(target)
         self._steps: list[Step] = [
             each(repair_text, target.prompts),
             load_images(stores, fitter, depth, options.merge_rows),
             each(fill_boxes, stores, fitter),
             each(follow_written_boxes, stores, fitter, options.box_units),
+            self._splitter,
             *[Merger(fitter, self.framer)] * options.merge_rows,
             self.framer.fit_and_decode,
         ]
 
     def __call__(self, items: Iterable[Sample | Reject]) -> Iterator[Sample | Reject]:
-        """One result for each item, in order, unless rows are merged."""
+        """One result for each item, in order, unless it is split or merged."""
         return reduce(lambda items, step: step(items), self._steps, iter(items))
+
+    def take_added(self) -> int:
+        """The samples that splitting has added since the last call."""
+        added, self._splitter.added = self._splitter.added, 0
+        return added
 
     def close(self) -> None:
         self.framer.close()

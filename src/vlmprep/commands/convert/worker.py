@@ -60,6 +60,7 @@ class ConversionWorker:
             yield from self._convert(
                 receipt, (entry for part in chunk.ranges() for entry in self._in_place(*part))
             )
+        receipt.added += self._pipeline.take_added()
         self._reader.stores.end_chunk()
         receipt.splits, self._reader.splits_seen = self._reader.splits_seen, {}
 

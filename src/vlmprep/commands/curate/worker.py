@@ -72,6 +72,7 @@ class CurationWorker:
                 yield self._copied(place, row)
             else:
                 yield from self._converted(chain([(place, row)], islice(placed, followers)))
+        receipt.added += self._pipeline.take_added()
 
     def _noted(self, places: list[Place]) -> Iterator[Place]:
         for place in self._fetcher.ahead(places):
@@ -120,7 +121,7 @@ class CurationWorker:
 
         for each in self._pipeline(samples()):
             yield (
-                Removed(keys[each.key], each.id, each.reason, each.detail, reject=each)
+                Removed(keys.get(each.key, each.key), each.id, each.reason, each.detail, reject=each)
                 if isinstance(each, Reject)
                 else each
             )
