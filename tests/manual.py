@@ -12,7 +12,9 @@ from tests.factories.hub import COMMIT, serving
 from tests.support import PROJECT
 from vlmprep.options.groups import DEFAULT_MODEL
 
-PAGES = {path.name: path for path in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]}
+PAGES = {"README.md": PROJECT / "README.md"} | {
+    str(path.relative_to(PROJECT / "docs")): path for path in sorted(PROJECT.glob("docs/**/*.md"))
+}
 _INTERPRETERS = {"sh": ["bash", "-euo", "pipefail", "-c"], "python": [sys.executable, "-c"]}
 
 

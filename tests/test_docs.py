@@ -1,4 +1,4 @@
-"""The system tests run the pages on Slurm and buckets, and the tests of training run the training page."""
+"""The system tests run the guide to Slurm and buckets, and the tests of training the page on encoders."""
 
 import re
 import subprocess
@@ -7,17 +7,15 @@ import pytest
 import typer
 
 from tests.manual import PAGES, blocks, is_set_up, run_page
+from tests.reference import pages
 from tests.support import PROJECT
 from vlmprep.cli.app import app
-from vlmprep.commands.validate.findings import Check
 from vlmprep.core import limits
-from vlmprep.core.problems import Problem
-from vlmprep.core.rejects import Reason, Repair
 
 RUN_HERE = [
     page
     for page in PAGES
-    if page not in ("slurm.md", "buckets.md", "training.md")
+    if page not in ("guides/slurm-and-buckets.md", "reference/encoders.md")
     and not all(is_set_up(code) for _, code in blocks(page))
 ]
 TEXTS = {page: path.read_text() for page, path in PAGES.items()}
@@ -46,18 +44,18 @@ def test_the_flags_exist():
 @pytest.mark.parametrize("page", PAGES)
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", TEXTS[page]):
-        target = PAGES[page].parent / (file or page)
+        target = PAGES[page].parent / (file or PAGES[page].name)
         assert target.is_file()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
 
 
-def test_every_code_and_limit_is_stated():
-    rows = [f"| `{problem.code}` | {problem.verdict.label} |" for problem in Problem]
-    rows += [f"| `{check.code}` | {check.severity} |" for check in Check]
-    assert [row for row in rows if row not in TEXTS["validation.md"]] == []
-    assert [name for name in (*Reason, *Repair) if f"`{name}`" not in TEXTS["converting.md"]] == []
+def test_the_generated_pages_are_current():
+    assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "Run: make docs"
+
+
+def test_every_limit_is_stated():
     for value in (value for name, value in vars(limits).items() if name.startswith("MAX_")):
         spellings = (f"| {value:,}", f"| {value / 2**20:g} MiB", f"| {value / 2**30:g} GiB")
-        assert any(spelling in TEXTS["your-own-dataset.md"] for spelling in spellings), value
+        assert any(spelling in TEXTS["reference/sources.md"] for spelling in spellings), value

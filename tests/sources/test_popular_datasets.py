@@ -16,7 +16,9 @@ from tests.support import PROJECT, stored
 from vlmprep.cli.app import app
 
 COMMANDS = dict(
-    re.findall(r"^\| ([^|]+) \|.*\| `([^`]+)` \|$", (PROJECT / "docs/datasets.md").read_text(), re.M)
+    re.findall(
+        r"^\| ([^|]+) \|.*\| `([^`]+)` \|$", (PROJECT / "docs/reference/datasets.md").read_text(), re.M
+    )
 )
 del COMMANDS["Dataset"]
 IMAGE, OTHER = ({"bytes": jpeg(200, 100, seed=seed), "path": None} for seed in (0, 1))

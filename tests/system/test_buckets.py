@@ -22,7 +22,6 @@ from tests.factories.sources import (
     write_zip,
 )
 from tests.factories.videos import clip
-from tests.manual import run_page
 from tests.support import cli, command, file_names, rejects, shard_bytes
 from tests.system.store import KEY, SECRET
 
@@ -241,10 +240,3 @@ def test_a_local_run_imports_no_client(source, out, model):
         assert "pyarrow" in imports
         assert "multistorageclient" not in imports
         assert "boto" not in imports
-
-
-def test_the_manuals_commands(store, tmp_path, model):
-    store.s3.create_bucket(Bucket="my-bucket")
-    store.put(write_examples(tmp_path / "examples") / "Mantis-Instruct", "Mantis-Instruct", "my-bucket")
-    run_page("buckets.md", tmp_path, model)
-    assert result("status", "s3://my-bucket/mantis")["published"]

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -77,3 +78,14 @@ def test_shows_page_stands_alone_and_marks_the_answers(opened, report):
     assert all(page.locator("img").evaluate_all("images => images.map(image => image.naturalWidth)"))
     assert MARKUP in page.locator("article").last.inner_text()
     assert page.locator("article").last.locator("mark").inner_text().startswith("the the")
+
+
+def test_the_cost_of_an_epoch_is_drawn_to_scale(opened, report):
+    page = opened[0]
+    cost = json.loads(cli("stats", "out", "--max-num-images", 10, "--json", cwd=report.parent).stdout)[
+        "epoch_cost"
+    ]
+    bar = page.get_by_role("img", name="What the tokens of an epoch are")
+    widths = {name: bar.locator(f".{name}").bounding_box()["width"] for name in cost["shares"]}
+    drawn = {name: width / bar.bounding_box()["width"] for name, width in widths.items()}
+    assert drawn == pytest.approx(cost["shares"], abs=0.005)

@@ -5,6 +5,7 @@ import signal
 import psutil
 import pytest
 
+from tests.factories.examples import write_examples
 from tests.factories.sources import row, write_files, write_jsonl, write_mantis
 from tests.factories.videos import clip
 from tests.manual import run_page
@@ -125,9 +126,12 @@ def test_a_requeued_task_stops_cleanly_and_goes_on(source, model, out):
     assert_as_undisturbed(out, arguments)
 
 
-def test_the_manuals_commands(tmp_path, model):
-    run_page("slurm.md", tmp_path, model, after_each=drain)
-    assert [result("status", tmp_path / name)["published"] for name in ("mantis", "clips")] == [True, True]
+def test_the_manuals_commands(store, tmp_path, model):
+    store.s3.create_bucket(Bucket="my-bucket")
+    store.put(write_examples(tmp_path / "examples") / "Mantis-Instruct", "Mantis-Instruct", "my-bucket")
+    run_page("guides/slurm-and-buckets.md", tmp_path, model, after_each=drain)
+    for dataset in (tmp_path / "mantis", tmp_path / "clips", "s3://my-bucket/mantis"):
+        assert result("status", dataset)["published"]
 
 
 def test_an_array_that_shares_only_a_bucket(mantis, store, tmp_path):
@@ -141,6 +145,7 @@ def test_an_array_that_shares_only_a_bucket(mantis, store, tmp_path):
 def test_curate_runs_as_an_array(mantis, out, tmp_path):
     cli(*mantis, "--output-dir", tmp_path / "first")
     arguments = ["curate", tmp_path / "first", "--max-samples-per-tar", 4, "--max-per-subset", 20]
+    arguments += ["--dedupe", "near"]
     assert result(*arguments, "--output-dir", out, "--slurm", "--num-tasks", 3)["jobs"]
     drain()
     assert_as_undisturbed(out, arguments)

@@ -1,10 +1,10 @@
-"""The examples of docs/training.md, pointed at local folders."""
+"""The examples of docs/reference/encoders.md, pointed at local folders."""
 
 import re
 
 from tests.support import PROJECT
 
-PAGE = PROJECT / "docs" / "training.md"
+PAGE = PROJECT / "docs/reference/encoders.md"
 
 
 def example_under(heading, language, dataset, processor_folder):

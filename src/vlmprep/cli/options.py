@@ -20,7 +20,8 @@ _LIMITS = {each.name for each in fields(Limits)}
 def parameters_of(command: type[Command]) -> list[inspect.Parameter]:
     """For Typer. A flag that is not given is None or False, and is not passed on."""
     own = sorted(
-        fields(command), key=lambda each: (bool(each.kw_only), _declaring(command, each.name) is not command)
+        fields(command),
+        key=lambda each: (bool(each.kw_only), each.kw_only and _declaring(command, each.name) is not command),
     )
     return [
         _parameter(command, each, group)

@@ -1,4 +1,4 @@
-"""Bounds on untrusted input. docs/your-own-dataset.md states them."""
+"""Bounds on untrusted input. docs/reference/sources.md states them."""
 
 MAX_ROW_BYTES = 256 * 2**20
 MAX_NESTING = 64
