@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -20,6 +21,12 @@ def test_version():
 def test_every_command_takes_json_and_explains_every_flag(name):
     assert "json" in [parameter.name for parameter in COMMANDS[name].params]
     assert all(parameter.help for parameter in COMMANDS[name].params)
+
+
+def test_help_starts_with_the_common_options_and_names_no_python_type():
+    overview, convert = cli("--help").stdout, cli("prepare", "--help").stdout
+    assert convert.index("--output-dir") < convert.index("--model") < convert.index("--revision")
+    assert "train-command" in overview and not re.search("<(bool|str|int)>", overview + convert)
 
 
 def test_completion():

@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from tests.benchmarks import buckets, curation, encoders, images, scale, serial, video
+from tests.benchmarks import buckets, curation, encoders, images, packing, scale, serial, video
 
 BENCHMARKS = {
     "mantis": images.convert,
     "validate": images.validate,
     "bucket": buckets.run,
     "encoders": encoders.run,
+    "packing": packing.run,
     "video": video.run,
     "scale": scale.run,
     "serial": serial.run,

@@ -255,11 +255,9 @@ def test_every_later_report_leaves_excluded_samples_out_and_says_so(source, out,
 
 def test_the_overrides_for_bridges_other_encoder_state_its_recipes_and_pixel_limits(source, out, prepare):
     prepare(write_jsonl(source / "rows.jsonl", [row("a")]), encoder="bridge-hf")
-    said = cli("resume", out).stdout
-    assert (
-        "recipes, such as qwen3_vl_8b_sft_config" in said
-        and "dataset.task_encoder.max_pixels=1003520" in said
-    )
+    summary = api.resume(out)
+    assert "qwen3_vl_8b_sft_config" in summary["recipes"]
+    assert "dataset.task_encoder.max_pixels=1003520" in summary["overrides"]
 
 
 def test_a_warning_is_excluded_by_its_code_and_an_overlap_on_the_training_side(out, model):

@@ -44,7 +44,8 @@ def test_the_command_stores_frames_with_their_true_times(source, out, model):
         }
     ]
     assert "Estimated output size" in done.stderr and "Free space" in done.stderr
-    assert f"hf_processor_path={out}/vlmprep/processor" in done.stdout and "re-sampling off" in done.stdout
+    assert done.stdout.endswith(f"Next: vlmprep validate {out}\nThen: vlmprep train-command {out}\n")
+    assert len(done.stdout.splitlines()) < 20
 
 
 @pytest.mark.parametrize("holder", ["zip", "deflated", "tar", "tar.gz", "parquet", "large"])

@@ -51,5 +51,6 @@ def _refuse_guessed_tokenizer(tokenizer: Any) -> None:
     if split is not None and rb"\\p{L}+|\\p{N}{1,3}" in split.__getstate__():
         raise UsageError(
             f"{tokenizer.name_or_path} has no tokenizer.json of its own, and the one that transformers has "
-            "made splits text otherwise than the model does. Load a converted one: see docs/reference/encoders.md."
+            "made splits text otherwise than the model does. Load a converted one: "
+            "see docs/reference/encoders.md."
         )

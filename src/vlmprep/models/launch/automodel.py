@@ -70,7 +70,8 @@ class AutomodelLaunch:
         ):
             raise UsageError(
                 f"{target.spec.model} has no tokenizer.json, and the one that transformers would make splits "
-                "text otherwise than the model does. Give --model a converted one: see docs/reference/encoders.md."
+                "text otherwise than the model does. Give --model a converted one: "
+                "see docs/reference/encoders.md."
             )
         processor = fetch[-1] if fetch else str(target.spec.folder or target.spec.model)
         limits = {
