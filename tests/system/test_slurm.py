@@ -115,7 +115,8 @@ def test_a_requeued_task_stops_cleanly_and_goes_on(source, model, out):
     slurm("scontrol", "release", job)
     wait_for(lambda: list(out.glob("vlmprep/receipts/*.json")))
     # Frozen, the task can't finish before the requeue reaches it. Slurm sends SIGCONT with its SIGTERM.
-    (task,) = (process for process in psutil.process_iter(["cmdline"]) if str(out) in process.info["cmdline"])
+    forks = [process for process in psutil.process_iter(["cmdline"]) if str(out) in process.info["cmdline"]]
+    (task,) = (process for process in forks if process.parent() not in forks)
     family = [task, *task.children(recursive=True)]
     task.send_signal(signal.SIGSTOP)
     slurm("scontrol", "requeue", f"{job}_0")
@@ -148,7 +149,8 @@ def test_curate_runs_as_an_array(mantis, out, tmp_path):
     arguments += ["--dedupe", "near"]
     assert result(*arguments, "--output-dir", out, "--slurm", "--num-tasks", 3)["jobs"]
     drain()
-    assert_as_undisturbed(out, arguments)
+    cli(*arguments, "--output-dir", tmp_path / "alone")
+    assert result("status", out)["published"] and shard_bytes(out) == shard_bytes(tmp_path / "alone")
 
 
 def test_the_shells_own_slurm_settings_neither_overrule_flags_nor_hide_jobs(mantis, out, monkeypatch):
