@@ -104,6 +104,12 @@ def test_boxes_that_may_be_thousandths_are_left_unless_the_flag_says_pixels(prep
         assert numbers(by_id(out)["a"]) == expected
 
 
+def test_a_small_box_is_in_pixels_where_other_rows_of_its_file_are(prepare, out):
+    size = (2000, 1500)
+    prepare([spelled("small", size, (200, 150, 1000, 750)), spelled("large", size, (1135, 114, 1916, 672))])
+    assert numbers(by_id(out)["small"]) == [100, 100, 500, 500]
+
+
 def test_boxes_that_cannot_follow_are_rejected(prepare, out):
     two = spelled("two", (2000, 1500), (1135, 114, 1916, 672))
     two["images"].append(jpeg(1990, 900))

@@ -141,6 +141,8 @@ class Sample:
     """Those that the user asked to keep."""
     marked: Sequence[Box | str] = ()
     """The boxes, and the names of objects, that marks in the text stand for until the target spells them."""
+    boxes_in_pixels: bool = False
+    """Whether other rows of its file show that the boxes in their text count in pixels."""
     places: int = 0
     """Which of its source's media places its references are in."""
     first_clip: int | None = None

@@ -70,6 +70,7 @@ class SampleReader:
                     turns=turns,
                     tools=row.tools,
                     marked=row.marked,
+                    boxes_in_pixels=file.boxes_in_pixels,
                     columns=row.columns,
                     places=places,
                     first_clip=own[0] if own else None,

@@ -27,7 +27,8 @@ class SourceFile:
     has_clips: bool
     names_clips: bool
     names_files: bool
-    """The last four are what its first rows show: media columns, clips, clips by path, media by path."""
+    boxes_in_pixels: bool
+    """These five are what its first rows show: media columns, clips, clips or media by path, box units."""
     source_split: str = ""
     places_by_split: dict[str, int] = field(default_factory=dict)
     """For rows that name their own split, where splits have archives of their own."""

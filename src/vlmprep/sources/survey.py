@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vlmprep.core.conversation import largest_written
 from vlmprep.core.errors import UsageError
 from vlmprep.core.sample import SPLITS, readable
 from vlmprep.dataset.format.writer import MAX_KEY_LENGTH
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _NO_ROWS = Reading("messages", ["messages"], {})
 _LONGEST_PREFIX = MAX_KEY_LENGTH - len("__") - 10
+_LARGEST_BOX_SCALE = 1024
 _FILES_WITH_HEADS_KEPT = 8
 
 
@@ -125,14 +127,20 @@ def survey(source: Source, located: Located, options: ReadingOptions) -> Survey:
     return found
 
 
-def _traits(reading: Reading, columns: list[Columns]) -> tuple[list[str], bool, bool, bool]:
+def _traits(reading: Reading, columns: list[Columns]) -> tuple[list[str], bool, bool, bool, bool]:
     def names_files(rows: list[Row]) -> bool:
         return any(isinstance(reference, str) for row in rows for reference in row.references())
 
     rows = [row for each in columns for row in reading.read_all(each) if isinstance(row, Row)]
     seen = [name for name in reading.media_columns if any(row.get(name) for row in columns)]
     clips = [clip for row in rows for clip in row.clips]
-    return seen, bool(clips), names_files([Row([], clips=clips)]), names_files(rows)
+    return seen, bool(clips), names_files([Row([], clips=clips)]), names_files(rows), _boxes_in_pixels(rows)
+
+
+def _boxes_in_pixels(rows: list[Row]) -> bool:
+    """Whether a good share of the boxes that the text spells out are too large for any model's own scale."""
+    largest = [max(largest_written(turn["content"] for turn in row.messages)) for row in rows if row.images]
+    return sum(each > _LARGEST_BOX_SCALE for each in largest) > sum(map(bool, largest)) / 20
 
 
 def find_places(

@@ -70,7 +70,7 @@ def follow_written_boxes(sample: Sample, stores: Stores, fitter: Fitter, units: 
         for size in sizes
         if max(size) + 1 >= max(right, bottom) and (is_turned or _holds(size, right, bottom))
     ]
-    if not units:
+    if not units and not (sample.boxes_in_pixels and holding):
         stays = not is_turned and all(fitter.trained_size(*size) == size for size in holding)
         if (
             stays
