@@ -114,8 +114,9 @@ def test_boxes_that_cannot_follow_are_rejected(prepare, out):
     two = spelled("two", (2000, 1500), (1135, 114, 1916, 672))
     two["images"].append(jpeg(1990, 900))
     unclear = spelled("unclear", (800, 600), (10, 20, 300, 400), 6)
-    prepare([two, unclear, row("plain")])
-    assert reasons(out) == {"two": "bad_box", "unclear": "bad_box"}
+    for rejected in (two, unclear):  # Apart, since the first would show the units of the second.
+        prepare([rejected, row("plain")], overwrite=True)
+        assert reasons(out) == {rejected["id"]: "bad_box"}
 
 
 def test_curate_moves_the_boxes_of_a_picture_that_it_shrinks(prepare, out, tmp_path):
