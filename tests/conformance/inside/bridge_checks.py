@@ -21,7 +21,7 @@ from vlmprep.commands.validate.trials.cpu_bridge import prepare_bridge
 from vlmprep.commands.validate.trials.request import TrialRequest
 from vlmprep.commands.validate.trials.run import run_trial
 from vlmprep.core.errors import UsageError
-from vlmprep.models.counts.packing import count_packs
+from vlmprep.models.counts.packing import Batching, first_fit_packs
 
 prepare_bridge()
 
@@ -252,9 +252,8 @@ def test_packs_are_as_many_as_bridges_packer_makes():
     for _ in range(300):
         lengths, size = rng.integers(1, 101, rng.integers(1, 60)), int(rng.integers(1, 70))
         buffers = (lengths[start : start + size].tolist() for start in range(0, len(lengths), size))
-        assert count_packs(lengths, size, 100) == sum(
-            len(first_fit_decreasing(each, 100)) for each in buffers
-        )
+        packs, _ = Batching(100, pads_to=None, buffer=size, packer=first_fit_packs).cost(lengths)
+        assert packs == sum(len(first_fit_decreasing(each, 100)) for each in buffers)
 
 
 @pytest.mark.parametrize("family", ["gemma3", "gemma4", "ministral3", "muse-glimmer", "glm-4.5v", "inkling2"])
