@@ -15,7 +15,11 @@ def published(tmp_path_factory):
     # Not at the top: Bridge's environment loads this file too, and lacks vlmprep's dependencies.
     from tests.factories.published import published_processor
 
-    return functools.cache(lambda model: published_processor(tmp_path_factory.mktemp(model), model))
+    @functools.cache
+    def make(model, **options):
+        return published_processor(tmp_path_factory.mktemp(model), model, **options)
+
+    return make
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +28,7 @@ def run_module_in(env_python):  # noqa: F811
 
     def run(name, module, *arguments):
         command = [env_python(name), "-m", f"tests.conformance.inside.{module}", *arguments]
-        env = os.environ | {"PYTHONPATH": str(PROJECT / "src"), "OMP_NUM_THREADS": "1"}
+        env = os.environ | {"PYTHONPATH": str(PROJECT / "src")}
         done = subprocess.run(command, cwd=PROJECT, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout

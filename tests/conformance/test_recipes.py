@@ -68,7 +68,8 @@ def rows(count):
 
 def test_bridge_accepts_the_launch_of_every_recipe(launched, prepare, published, tmp_path):
     for model in MODELS.values():
-        prepare(rows(3000), tmp_path / model, model=published(model), validation_fraction=0.2, **BUDGET)
+        processor = published(model, small_vocabulary=True)
+        prepare(rows(3000), tmp_path / model, model=processor, validation_fraction=0.2, **BUDGET)
     launches = [
         api.train_command(
             tmp_path / MODELS[family_named_by(recipe.model).name],
@@ -97,8 +98,9 @@ def test_bridge_accepts_the_launch_of_every_recipe(launched, prepare, published,
 
 def test_a_launch_delivers_batches_with_every_setting(launched, prepare, published, tmp_path):
     out, limits = tmp_path / r"""it's (a), "${x}" \${y} dataset\\""", BUDGET | COUNT_LIMITS
+    processor = published("qwen3-vl", small_vocabulary=True)
     for folder in (out, tmp_path / "other"):
-        prepare(rows(600), folder, model=published("qwen3-vl"), validation_fraction=0.1, **limits)
+        prepare(rows(600), folder, model=processor, validation_fraction=0.1, **limits)
     for encoder in ("bridge-qwen", "vlmprep"):
         api.blend([out, tmp_path / "other"], tmp_path / f"{encoder}.yaml", encoder=encoder)
     cases = [

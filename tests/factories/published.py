@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Tokenizer, normalizers
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 from tests.factories.families import MODELS, family_processor
-from tests.factories.processors import CONFIGS, QWEN_SPLIT
+from tests.factories.processors import CONFIGS, QWEN_SPLIT, train_tokenizer
 from tests.support import PROJECT
 
 QWEN_MODELS = {
@@ -105,16 +105,18 @@ def _qwen_tokenizer():
     return tokenizer.to_str()
 
 
-def published_processor(folder, model="qwen3-vl"):
+def published_processor(folder, model="qwen3-vl", small_vocabulary=False):
+    """A published vocabulary takes seconds to load, which a test that counts no tokens can spare."""
     if model in OTHER_MODELS:
         name, template = OTHER_MODELS[model]
         split = MODELS[name].split
-        tokenizer = Tokenizer.from_str(_tekken_tokenizer(split)) if split else None
+        tokenizer = Tokenizer.from_str(_tekken_tokenizer(split)) if split and not small_vocabulary else None
         return family_processor(folder, name, tokenizer, published_template(template))
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     tokens = {"tokenizer_class": "Qwen2Tokenizer", "pad_token": "<|endoftext|>", "eos_token": "<|im_end|>"}
-    (folder / "tokenizer.json").write_text(_qwen_tokenizer())
+    vocabulary = train_tokenizer(SPECIAL, ADDED).to_str() if small_vocabulary else _qwen_tokenizer()
+    (folder / "tokenizer.json").write_text(vocabulary)
     (folder / "tokenizer_config.json").write_text(json.dumps(tokens))
     (folder / "processor_config.json").write_text(json.dumps(CONFIGS.get(model, CONFIGS["qwen3-vl"])))
     (folder / "chat_template.jinja").write_text(published_template(QWEN_MODELS[model]))

@@ -1,7 +1,5 @@
 """The command line: each function of `vlmprep.api`, with a way to print its result."""
 
-import atexit
-import gc
 import inspect
 import io
 import logging
@@ -19,7 +17,7 @@ from vlmprep.cli.help import SectionedCommand, SectionedGroup
 from vlmprep.cli.options import keywords_of, parameters_of
 from vlmprep.cli.terminal import LogFormatter, complain, print_json, say
 from vlmprep.core.errors import TooManyRejects, VlmprepError, explain
-from vlmprep.core.processes import allow_forking
+from vlmprep.core.processes import allow_forking, collect_garbage_rarely
 from vlmprep.options.commands import Validate
 from vlmprep.version import __version__
 
@@ -126,9 +124,7 @@ def main() -> None:
     log.propagate = False
     # A scheduler's SIGTERM is a Ctrl-C: stop the workers, and leave no temporary files.
     signal.signal(signal.SIGTERM, _interrupt)
-    # Full collections, and the one at exit, search all that is imported. They would take 5% of a run.
-    gc.set_threshold(*gc.get_threshold()[:2], 200)
-    atexit.register(gc.freeze)
+    collect_garbage_rarely()
     allow_forking()
     try:
         app(prog_name="vlmprep")

@@ -4,6 +4,7 @@ The standard pools don't serve: one dead worker breaks all the others, and a hun
 mends that, but like them it either forks even a process that has threads, or imports the user's main module.
 """
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -65,6 +66,12 @@ def allow_forking() -> None:
     global _owns_process
     _owns_process = sys.platform == "linux"
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
+def collect_garbage_rarely() -> None:
+    """Full collections, and the one at exit, search all that is imported. With torch that takes seconds."""
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
 
 
 class _Forked:

@@ -23,6 +23,9 @@ def load_own_package() -> None:
 
 def main(request_file: str, result_file: str) -> None:
     load_own_package()
+    from vlmprep.core.processes import collect_garbage_rarely
+
+    collect_garbage_rarely()
     from vlmprep.commands.validate.trials.request import TrialRequest
     from vlmprep.commands.validate.trials.run import run_trial
 
