@@ -115,7 +115,8 @@ def test_a_requeued_task_stops_cleanly_and_goes_on(source, model, out):
     slurm("scontrol", "release", job)
     wait_for(lambda: list(out.glob("vlmprep/receipts/*.json")))
     # Frozen, the task can't finish before the requeue reaches it. Slurm sends SIGCONT with its SIGTERM.
-    forks = [process for process in psutil.process_iter(["cmdline"]) if str(out) in process.info["cmdline"]]
+    processes = psutil.process_iter(["cmdline"], ad_value=[])  # A zombie has no command line.
+    forks = [process for process in processes if str(out) in process.info["cmdline"]]
     (task,) = (process for process in forks if process.parent() not in forks)
     family = [task, *task.children(recursive=True)]
     task.send_signal(signal.SIGSTOP)
