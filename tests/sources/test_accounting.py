@@ -95,6 +95,16 @@ def convert(prepare, source, out):
             [A],
         ),
         (ASKED | {"source": "https://example.org/wiki", "difficulty": 0}, "Colour?", []),
+        (
+            {
+                "messages": chat(
+                    [{"type": "image_path", "content": "a.jpg"}, {"type": "text", "content": "Colour?"}],
+                    "Red.",
+                )
+            },
+            "<image>Colour?",
+            [A],
+        ),
     ],
 )
 def test_media_are_found_where_people_put_them(convert, row, question, images):
@@ -196,6 +206,42 @@ def test_an_unclear_row_stops_the_job_and_its_flag_settles_it(convert, row, mess
         convert(row)
     (sample,) = convert(row, **flags)
     assert len(sample["jpgs"]) + len(sample["videos"]) == media
+
+
+@pytest.mark.parametrize(
+    ("guess", "column", "truth"),
+    [
+        ("It is Eckhart.", "gt_answers", ["Susan"]),
+        ("Yes, snow.", "gt_answer", "no"),
+        ("120", "ground_truth", 12),
+    ],
+)
+def test_an_answer_that_differs_from_the_stated_truth_stops_the_job(convert, guess, column, truth):
+    row = ASKED | {"answer": guess, column: truth}
+    with pytest.raises(UsageError, match=f"--answer-column {column}, or --ignore-column {column}"):
+        convert(row)
+    assert convert(row, answer_column=column)[0]["json"][1]["content"] == str(truth).strip("[']")
+    assert convert(row, ignore_column=column)[0]["json"][1]["content"] == guess
+
+
+@pytest.mark.parametrize(
+    ("answer", "truth"),
+    [
+        ("So it is \\boxed{12}.", "12"),
+        ("It is RED.", ["crimson", "red"]),
+        ("B", "B. Red"),
+        ("是红色的", "红色"),
+        ("Red.", 1),
+    ],
+)
+def test_an_answer_that_agrees_with_it_is_trained_on(convert, answer, truth):
+    assert convert(ASKED | {"answer": answer, "ground_truth": truth})[0]["json"][1]["content"] == answer
+
+
+def test_an_answer_in_an_unknown_field_of_a_text_part_is_not_left_out(convert, out):
+    parts = [{"type": "text", "text": "Answer: ("}, {"type": "text", "text": "", "reference": "A"}]
+    convert({"id": "cut", "messages": chat("Which?", parts)}, {"messages": chat("Which?", "A")})
+    assert reasons(out) == {"cut": "malformed_row"}
 
 
 def test_a_caption_of_a_pair_needs_its_question(convert):

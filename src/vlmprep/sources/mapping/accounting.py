@@ -7,11 +7,12 @@ import posixpath
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 from vlmprep.core.conversation import TAG
 from vlmprep.sources.containers.record import Columns, UnclearRow, describe
-from vlmprep.sources.mapping.layouts.layout import is_blank, unstring
+from vlmprep.sources.mapping.layouts.layout import as_list, is_blank, unstring
 from vlmprep.sources.mapping.media_columns import looks_like, other_medium
 from vlmprep.sources.mapping.row import Row
 
@@ -53,6 +54,9 @@ _VERDICTS = {
     "mismatch",
     "undesirable",
 }
+_TRUTH = re.compile(
+    r"(?:gt|gold|ground_?truth)s?|(?:gt|gold|ground_?truth|correct|true|reference|ref)_(?:answer|caption|text)s?"
+)
 _WEIGHT = re.compile(
     r"(?:\w+_)?loss_(?:mask|weight|scale)s?|(?:sample_|train_)?weights?|(?:turn|train|answer)_masks?"
 )
@@ -128,6 +132,25 @@ def apply_weights(spare: Columns, row: Row) -> bool:
             if not weight and turn["role"] == "assistant":
                 turn["loss"] = False
     return True
+
+
+def require_true_answer(spare: Columns, row: Row) -> None:
+    """Raises UnclearRow if a column states the truth and the answer differs, as in a file of predictions."""
+    for column in filter(_TRUTH.fullmatch, spare):
+        stated = [each for each in as_list(spare[column]) if type(each) in (str, int)]
+        # Where a 0 or a 1 is a label, `is_unwanted` has seen to it.
+        truths = [str(each) for each in stated if _judges(column) is None or str(each) not in ("0", "1")]
+        answers = [turn["content"] for turn in row.messages if turn["role"] == "assistant"]
+        if truths and not any(_says(*pair) or _says(*pair[::-1]) for pair in product(answers, truths)):
+            raise UnclearRow(
+                f"its answer may be a model's guess, since its column {column} is {describe(spare[column])}. "
+                f"Give --answer-column {column}, or --ignore-column {column}"
+            )
+
+
+def _says(text: str, words: str) -> bool:
+    phrase = re.escape(words.casefold().strip(" .\n"))
+    return bool(phrase and re.search(rf"(?<![a-z0-9]){phrase}(?![a-z0-9])", text.casefold()))
 
 
 def require_accounted(spare: Columns, row: Row, is_caption: bool) -> None:

@@ -1,4 +1,4 @@
-"""A turn's content, in the shapes of OpenAI, Anthropic, Bedrock, Gemini and Qwen-VL, to text with tags."""
+"""A turn's content, as OpenAI, Anthropic, Bedrock, Gemini, Qwen-VL or Oumi shape it, to text with tags."""
 
 import json
 import re
@@ -15,7 +15,7 @@ MediaParts = dict[str, list[dict[str, Any]]]
 
 _KINDS = {
     **dict.fromkeys(("text", "input_text", "output_text"), "text"),
-    **dict.fromkeys(("image", "image_url", "input_image"), "image"),
+    **dict.fromkeys(("image", "image_url", "image_path", "input_image"), "image"),
     **dict.fromkeys(("video", "video_url", "input_video"), "video"),
     **dict.fromkeys(("inlineData", "inline_data", "fileData", "file_data"), "file"),
     **dict.fromkeys(("reasoning", "thinking", "reasoningContent", "reasoningText"), "reasoning"),
@@ -92,7 +92,7 @@ class Content:
         if kind == "file":
             kind = str(inner.get("mimeType") or inner.get("mime_type")).partition("/")[0]
         if kind in ("image", "video"):
-            self.media[kind].append(part)
+            self.media[kind].append({kind: part["content"]} if part.get("content") else part)
             return f"<{kind}>"
         if kind == "reasoning" or part.get("thought") is True:
             inner = inner.get("reasoningText") or inner
@@ -112,8 +112,16 @@ class Content:
             return between + self.text_of(inner.get("content"))
         elif kind != "text":
             raise malformed(f"a content part has the type {kind or stated!r}, which can't be stored")
-        elif isinstance(text := part.get("text") or part.get("value") or "", str):
-            return self.text_of(text)
         else:
-            raise malformed(f"a text part holds {describe(text)}")
+            return self.text_of(_text_in(part))
         return ""
+
+
+def _text_in(part: dict[str, Any]) -> str:
+    text = part.get("text") or part.get("value") or part.get("content") or ""
+    if not isinstance(text, str):
+        raise malformed(f"a text part holds {describe(text)}")
+    for name, value in () if text else part.items():
+        if name not in ("type", "id") and isinstance(value, str) and value:
+            raise malformed(f"a text part has no text, but a field {name}. Move that to text with --map")
+    return text

@@ -18,6 +18,7 @@ from vlmprep.sources.mapping.accounting import (
     is_unwanted,
     require_accounted,
     require_span_unspoken,
+    require_true_answer,
     spare_use,
 )
 from vlmprep.sources.mapping.answers import with_class_names
@@ -177,6 +178,7 @@ class Reading:
             result.split_hint = hint
         if spare and not apply_weights(spare, result):
             return None
+        require_true_answer(spare, result)
         if spare and not self.text_only:
             unkept = {
                 name: value for name, value in spare.items() if not (name in self.kept and (images or videos))
