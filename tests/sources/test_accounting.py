@@ -166,6 +166,8 @@ def test_media_are_found_where_people_put_them(convert, row, question, images):
             1,
         ),
         (ASKED | {"video": "/home/x/v17.mp4"}, "--strip-prefix /home/x/,", {"strip_prefix": "/home/x"}, 1),
+        ({"image": "a.jpg", "text": "What is it?"}, "No column holds", {"caption_column": "text"}, 1),
+        ({"image": "a.jpg", "text": "这是什么东西"}, "No column holds", {"caption_column": "text"}, 1),
         (ASKED | {"answer": [[32, 78]]}, "--answer-template", {"answer_template": "{{ answer }}"}, 0),
         (ASKED | {"table": "x | y"}, "column table", {"ignore_column": "table"}, 0),
         (ASKED | {"contexts": ["Walls are red. " * 20]}, "column contexts", {"ignore_column": "contexts"}, 0),

@@ -143,7 +143,7 @@ def require_true_answer(spare: Columns, row: Row) -> None:
         answers = [turn["content"] for turn in row.messages if turn["role"] == "assistant"]
         if truths and not any(_says(*pair) or _says(*pair[::-1]) for pair in product(answers, truths)):
             raise UnclearRow(
-                f"its answer may be a model's guess, since its column {column} is {describe(spare[column])}. "
+                f"its answer may be a model's guess, since its column {column} says {truths[0]!r:.60}. "
                 f"Give --answer-column {column}, or --ignore-column {column}"
             )
 

@@ -34,7 +34,8 @@ _SAMPLE_FIELDS = {
     *("estimated", "verdict", "problems", "source_file", "source_row"),
 }
 _ASKS = re.compile(
-    r"[?\uff1f]|^(what|which|how|describe|explain|name|identify|count|tell|list)\b", re.IGNORECASE
+    r"[?\uff1f]|^(what|which|how|describe|explain|name|identify|count|tell|list)\b|什么|多少|[哪吗]|^(请|描述)",
+    re.IGNORECASE,
 )
 _COORDINATES = re.compile(r"\d\W{1,3}\d+\W{1,4}\d|<loc")
 
@@ -71,14 +72,13 @@ def settle_task(file: str, reading: Reading, rows: list[Columns], options: Readi
     is_guessed_caption = reading.layout == "caption" and not (
         options.caption_column or options.layout or options.prompt
     )
-    if (
-        is_guessed_caption
-        and spare
-        and _mostly([bool(_ASKS.search(str(case.answer))) for case in cases], 0.5)
-    ):
+    if is_guessed_caption and _mostly([bool(_ASKS.search(str(case.answer))) for case in cases], 0.5):
+        fix = "No column holds their answers, so there is nothing to train on."
+        if spare:
+            answer = "label" if "label" in spare else spare[-1]
+            fix = f"Give --question-column with --answer-column, such as {answer}."
         raise UsageError(
-            f"The column {reading.text_columns[0]} of {file} seems to hold questions. Give --question-column "
-            f"with --answer-column, such as {'label' if 'label' in spare else spare[-1]}. "
+            f"The column {reading.text_columns[0]} of {file} seems to hold questions. {fix} "
             "If they are captions, give --caption-column."
         )
     _require_clear(file, reading, rows)
