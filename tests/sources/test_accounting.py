@@ -246,6 +246,11 @@ def test_an_answer_in_an_unknown_field_of_a_text_part_is_not_left_out(convert, o
     assert reasons(out) == {"cut": "malformed_row"}
 
 
+def test_the_numbers_of_a_box_are_not_several_answers(convert):
+    with pytest.raises(UsageError, match=r"--answer-template '\{\{ box\(bbox\) \}\}'"):
+        convert({"image": "a.jpg", "question": "The mug", "bbox": [1, 2, 30, 40]}, answer_column="bbox")
+
+
 def test_a_caption_of_a_pair_needs_its_question(convert):
     row, pair = {"old": "a.jpg", "new": "b.jpg", "caption": "It is darker."}, ["old", "new"]
     with pytest.raises(UsageError, match="--prompt"):

@@ -116,8 +116,13 @@ def _cases(file: str, reading: Reading, rows: list[Columns]) -> list[_Case]:
             cases.append(_Case(columns, result, *exchange))
     several = [fault for fault in faults if "--answers" in fault.detail]
     if 2 * len(several) > len(rows):
+        if (column := reading.task.answer_column) in _BOX_COLUMNS:
+            raise UsageError(
+                f"The answer of {file} is a box. Give --answer-template '{{{{ box({column}) }}}}' for "
+                f"two corners, or '{{{{ box({column}, \"xywh\") }}}}' for a corner and a size."
+            )
         raise UsageError(
-            f"The rows of {file} have several answers in {reading.task.answer_column}. Give --answers first, "
+            f"The rows of {file} have several answers in {column}. Give --answers first, "
             "--answers majority, or --answers each for a sample with each. If they are one answer, give "
             "--answer-template."
         )
