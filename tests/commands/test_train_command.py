@@ -125,6 +125,13 @@ def test_the_launch_warns_of_what_is_delivered_otherwise_than_stored(prepare, so
         assert "(bridge-qwen) would alter or lose 8 of 8 samples: altered 8 (wrong_timestamps 8)" in said
 
 
+@pytest.mark.parametrize(("seq_length", "is_said"), [(512, True), (4096, False)])
+def test_the_launch_says_when_no_two_samples_share_a_pack(prepare, out, seq_length, is_said):
+    prepare([row(n, "Q", "the " * 300) for n in range(40)])
+    said = cli("train-command", out, "--pack", "--seq-length", seq_length).stdout
+    assert ("Most packs hold just one sample" in said) == is_said
+
+
 def test_gpus_and_nodes_set_the_starter_and_the_batch(dataset):
     one, two = api.train_command(dataset, gpus=6), api.train_command(dataset, nodes=2)
     assert (one["command"][:3], one["global_batch_size"] % 6) == (

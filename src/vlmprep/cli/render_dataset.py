@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 Result = dict[str, Any]
 _POINTS = ("total", "min", "p50", "p90", "p99", "max")
 _EXAMPLES = 3
+_FEW_TO_A_PACK = 1.1
 
 
 def _heading(result: Result) -> list[str]:
@@ -45,7 +46,11 @@ def _epoch_cost(result: Result) -> list[str]:
         return []
     batches = "packed" if cost["packed"] else f"micro-batches of {cost['micro_batch_size']}"
     parts = ([name.replace("_", " "), n, f"{cost['shares'][name]:.1%}"] for name, n in cost["tokens"].items())
-    savings = [[how_to_save(each), each["tokens"], f"{each['share']:.1%}"] for each in cost["savings"]]
+    savings = [
+        [how_to_save(each), each["tokens"], f"{each['share']:.1%}"]
+        for each in cost["savings"]
+        if each["tokens"]
+    ]
     return [
         f"An epoch computes {cost['tokens_computed']:,} tokens "
         f"({cost['recipe'] or 'NeMo Automodel'}, {batches}):",
@@ -112,7 +117,8 @@ def statistics(result: Result) -> None:
     )
     say(*table([f"{varies} \\ seq_length", *(f"{cell['seq_length']:,}" for cell in grid[0])], rows))
     if varies == "max_num_frames" and len(grid) > 1:
-        say("For fewer frames, run 'vlmprep curate' with --max-num-frames N --over-budget fit.")
+        thins = "train-command" if result["target"]["encoder"] == "vlmprep" else "curate --over-budget fit"
+        say(f"A row counts clips as thinned to its frames. For that, give --max-num-frames to '{thins}'.")
     _recommendations(result)
     if result["padding"]:
         say(
@@ -267,10 +273,13 @@ def _packing_lines(result: Result) -> list[str]:
     if not (packing := result["packing"]):
         return []
     saved = f"{packing['share_saved']:.0%} of an epoch's tokens ({human_count(packing['tokens_saved'])})"
+    alone = ["Most packs hold just one sample at this --seq-length, so packing does little."]
+    alone *= packing["samples_per_pack"] < _FEW_TO_A_PACK
     if not packing["is_on"]:
-        return [f"--pack would save {saved}, with packs {packing['fill']:.0%} full."]
+        return [f"--pack would save {saved}, with packs {packing['fill']:.0%} full.", *alone]
     return [
         f"Packs are {packing['fill']:.1%} full, which saves {saved}. No GPU has run a packed launch.",
+        *alone,
         f"A step has about {result['global_batch_size'] * packing['samples_per_pack']:,.0f} samples, where "
         f"the recipe's has {packing['recipes_global_batch_size']:,}.",
     ]
@@ -278,11 +287,12 @@ def _packing_lines(result: Result) -> list[str]:
 
 def launch(result: Result) -> None:
     """All but the commands are comments, so that the whole can be pasted, or piped to a shell."""
+    iterations, batch = result["train_iters"], result["global_batch_size"]
     about = [
         f"{result['recipe']} on {counted(result['gpus'], 'GPU')}: "
-        f"{counted(result['train_iters'], 'iteration')} of {result['global_batch_size']:,} "
-        f"for {result['epochs']:g} x {result['per_epoch']:,} {result['unit']}.",
-        f"They show {result['seen_share']:.1%} of the samples.",
+        f"{counted(iterations, 'iteration')}, with a global batch of {batch:,}.",
+        f"An epoch has {result['per_epoch']:,} {result['unit']}. The run draws {iterations * batch:,}, "
+        f"and so shows {result['seen_share']:.1%} of the samples.",
         *_packing_lines(result),
         *_heading(result),
         f"Verdicts: {listed(result['verdicts'])}",
@@ -307,7 +317,7 @@ def launch(result: Result) -> None:
     words = result["overrides"]
     text = shell_lines([result["command"][: -len(words) or None], *([word] for word in words)]).lstrip()
     if result["needs_checkpoint"]:
-        text += """ \\\n  checkpoint.pretrained_checkpoint="'${PRETRAINED_CHECKPOINT:?}'\""""
+        text += """ \\\n  checkpoint.pretrained_checkpoint="'${PRETRAINED_CHECKPOINT:?give the weights}'\""""
     say(text)
 
 

@@ -76,7 +76,7 @@ def shell_lines(lines: Iterable[Sequence[str]]) -> str:
 
 def target_lines(result: dict[str, Any]) -> list[str]:
     target = result["target"]
-    trainer = f"{target['trainer']}, transformers {target['transformers']}"
+    trainer = f"{target['trainer']}, assuming transformers {target['transformers']}"
     lines = [f"Counted for {target['model']} with the {target['encoder']} encoder ({trainer})."]
     if target["estimated"] and target["processor"]:
         lines.append(

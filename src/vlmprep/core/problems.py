@@ -26,7 +26,10 @@ _CONVERT = "Run 'vlmprep curate' on the dataset, which repairs or removes such s
 _LONGER = "Raise --seq-length, or run 'vlmprep curate' with --over-budget fit."
 _TAGS = "Give a user turn one <image> or <video> tag for each item. 'vlmprep curate' adds missing ones."
 _REMOVE_TOKEN = "Remove the token from the text."
-_MORE_ROOM = "None is needed. A larger --seq-length keeps more; if it was stored so, convert again with that."
+_MORE_ROOM = (
+    "None is needed. To keep more, raise --seq-length or the limit that you set. "
+    "Clips are stored to fit, so they need a new conversion."
+)
 _OWN_ENCODER = "Train with --encoder vlmprep, the default for all models but Nemotron."
 
 

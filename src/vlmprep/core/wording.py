@@ -13,7 +13,7 @@ def recipe_encoder_lines(result: dict[str, Any]) -> list[str]:
     """One line, or none where the counts are for a trainer's own encoder."""
     if not (theirs := result["recipe_encoder"]):
         return []
-    verdicts, subject = theirs["verdicts"], f"Bridge's own encoder ({theirs['encoder']})"
+    verdicts, subject = theirs["verdicts"], f"For comparison, Bridge's own encoder ({theirs['encoder']})"
     harmed = verdicts | {"ok": 0, "fitted": 0}
     if not any(harmed.values()):
         return [f"{subject} would alter or lose no sample."]
