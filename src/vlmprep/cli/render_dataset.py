@@ -273,13 +273,14 @@ def _packing_lines(result: Result) -> list[str]:
     if not (packing := result["packing"]):
         return []
     saved = f"{packing['share_saved']:.0%} of an epoch's tokens ({human_count(packing['tokens_saved'])})"
-    alone = ["Most packs hold just one sample at this --seq-length, so packing does little."]
-    alone *= packing["samples_per_pack"] < _FEW_TO_A_PACK
+    caveats = []
+    if packing["samples_per_pack"] < _FEW_TO_A_PACK:
+        caveats.append("Most packs hold just one sample at this --seq-length, so packing does little.")
     if not packing["is_on"]:
-        return [f"--pack would save {saved}, with packs {packing['fill']:.0%} full.", *alone]
+        return [f"--pack would save {saved}, with packs {packing['fill']:.0%} full.", *caveats]
     return [
         f"Packs are {packing['fill']:.1%} full, which saves {saved}. No GPU has run a packed launch.",
-        *alone,
+        *caveats,
         f"A step has about {result['global_batch_size'] * packing['samples_per_pack']:,.0f} samples, where "
         f"the recipe's has {packing['recipes_global_batch_size']:,}.",
     ]

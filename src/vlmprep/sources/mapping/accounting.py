@@ -149,8 +149,10 @@ def require_true_answer(spare: Columns, row: Row) -> None:
 
 
 def _says(text: str, words: str) -> bool:
-    phrase = re.escape(words.casefold().strip(" .\n"))
-    return bool(phrase and re.search(rf"(?<![a-z0-9]){phrase}(?![a-z0-9])", text.casefold()))
+    text, phrase = text.casefold(), words.casefold().strip(" .\n")
+    if not phrase or phrase not in text:  # Spares compiling a pattern from a long answer.
+        return False
+    return bool(re.search(rf"(?<![a-z0-9]){re.escape(phrase)}(?![a-z0-9])", text))
 
 
 def require_accounted(spare: Columns, row: Row, is_caption: bool) -> None:

@@ -121,7 +121,9 @@ def _text_in(part: dict[str, Any]) -> str:
     text = part.get("text") or part.get("value") or part.get("content") or ""
     if not isinstance(text, str):
         raise malformed(f"a text part holds {describe(text)}")
-    for name, value in () if text else part.items():
+    if text:
+        return text
+    for name, value in part.items():
         if name not in ("type", "id") and isinstance(value, str) and value:
             raise malformed(f"a text part has no text, but a field {name}. Move that to text with --map")
-    return text
+    return ""
